@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace bitpress {
+
+std::string_view version();
+
+struct Progress {
+  std::string_view stage;  // "downloading", "quantizing", ...
+  uint64_t done = 0;
+  uint64_t total = 0;
+  std::string_view unit = "bytes";
+};
+
+// What every call takes. Callbacks may come from any thread, but one at a time. An exception
+// thrown by `on_progress` stops the work and reaches the caller.
+struct RunOptions {
+  int threads = 0;      // 0: every core that the process may use
+  uint64_t memory = 0;  // bytes to stay within; 0: half of what is free
+  std::function<void(const Progress&)> on_progress;
+  std::function<void(const std::string&)> on_warning;
+};
+
+}  // namespace bitpress

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "bitpress/run.h"
+
+namespace bitpress {
+
+// The options' settings, with their defaults filled in from the machine.
+size_t thread_count(const RunOptions& run);
+uint64_t memory_budget(const RunOptions& run);
+
+void warn(const RunOptions& run, const std::string& message);
+
+// Reports one stage to `on_progress`. advance() may be called from any thread.
+class Meter {
+ public:
+  Meter(const RunOptions& run, std::string_view stage, uint64_t total,
+        std::string_view unit = "bytes", uint64_t done = 0);
+  void advance(uint64_t amount);
+
+ private:
+  const RunOptions& run_;
+  Progress progress_;
+  std::mutex mutex_;
+};
+
+}  // namespace bitpress

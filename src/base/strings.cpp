@@ -1,0 +1,111 @@
+#include "base/strings.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace bitpress {
+namespace {
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  while (true) {
+    const size_t end = text.find(separator);
+    parts.push_back(text.substr(0, end));
+    if (end == std::string_view::npos) return parts;
+    text.remove_prefix(end + 1);
+  }
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  const size_t first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string lower(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+bool is_number(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::string list_some(const std::vector<std::string>& items, size_t most) {
+  const size_t shown = std::min(most, items.size());
+  std::string text = fmt::format("{}", fmt::join(items.begin(), items.begin() + shown, ", "));
+  if (shown < items.size()) text += fmt::format(" and {} more", items.size() - shown);
+  return text;
+}
+
+std::string count_of(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string format_bytes(uint64_t bytes) {
+  if (bytes < 1000) return fmt::format("{} B", bytes);
+  constexpr std::string_view kPrefixes = "kMGTPE";
+  double value = static_cast<double>(bytes) / 1000;
+  size_t prefix = 0;
+  for (; value >= 999.95; ++prefix) value /= 1000;
+  return fmt::format("{:.{}f} {}B", value, value < 10 ? 2 : 1, kPrefixes[prefix]);
+}
+
+uint64_t parse_bytes(std::string_view text) {
+  const std::string_view trimmed = trim(text);
+  double value = 0;
+  const auto parsed = std::from_chars(trimmed.data(), trimmed.data() + trimmed.size(), value);
+  std::string unit = lower(trim(trimmed.substr(parsed.ptr - trimmed.data())));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit[1] == 'i';
+  if (binary) unit.pop_back();
+  const size_t prefix = std::string_view("kmgt").find(unit);
+  if (!unit.empty()) value *= std::pow(binary ? 1024 : 1000, static_cast<double>(prefix + 1));
+  if (parsed.ec != std::errc() || unit.size() > 1 || prefix == std::string_view::npos ||
+      !(value >= 1 && value < 1e19)) {
+    fail_usage("\"{}\" is not a size; write it like 500MB, 4.2GB or 8GiB", text);
+  }
+  return static_cast<uint64_t>(std::round(value));
+}
+
+std::string_view nearest_word(std::string_view word, const std::vector<std::string_view>& known) {
+  std::string_view nearest;
+  size_t least = word.size() < 6 ? 2 : 3;
+  for (const std::string_view candidate : known) {
+    const size_t distance = edit_distance(lower(word), lower(candidate));
+    if (distance < least) {
+      least = distance;
+      nearest = candidate;
+    }
+  }
+  return nearest;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace bitpress {
+
+// An open file with positional reads and writes, which any number of threads may share.
+// Every failure is an Error that names the file.
+class File {
+ public:
+  enum class Mode { Read, Write };  // Write creates the file, and keeps what it holds
+
+  File(std::filesystem::path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  uint64_t size() const;
+
+  void read(uint64_t offset, void* data, size_t bytes) const;
+  void write(uint64_t offset, const void* data, size_t bytes) const;
+  // Copies inside the kernel where the file systems allow.
+  void copy_from(const File& source, uint64_t source_offset, uint64_t offset, size_t bytes) const;
+  // Sets the size and claims the disk space, where the file system can.
+  void allocate(uint64_t bytes) const;
+  void truncate(uint64_t bytes) const;
+  // Sends a range on its way to the disk without waiting, so that sync() finds little to do.
+  void start_writeback(uint64_t offset, size_t bytes) const;
+  void sync() const;
+  // Takes an exclusive lock that ends with this object. False if it is held and `wait` is not set.
+  bool lock(bool wait) const;
+
+ private:
+  [[noreturn]] void fail_errno(std::string_view action) const;
+
+  std::filesystem::path path_;
+  int fd_ = -1;
+};
+
+std::string read_file(const std::filesystem::path& path);
+// Replaces the file's content, and syncs it.
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace bitpress

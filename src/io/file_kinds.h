@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+namespace bitpress {
+
+// What a file of a model folder is, judging by its path within that folder.
+enum class FileKind {
+  Safetensors,   // a shard
+  Index,         // *.safetensors.index.json
+  Pickle,        // weights that only running code can read
+  OtherWeights,  // ONNX, GGUF and the like, their indexes, and training leftovers
+  Hidden,        // .git, .cache and other dot files
+  Side,          // everything else: config, tokenizer, templates, code
+};
+
+FileKind file_kind(std::string_view relative_path);
+
+}  // namespace bitpress
