@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bitpress/error.h"
+#include "bitpress/run.h"
+#include "io/file.h"
+#include "io/http.h"
+#include "io/hub_names.h"
+#include "io/hub_settings.h"
+
+namespace bitpress {
+
+struct HubListing {
+  std::string commit;
+  std::vector<std::string> names;
+  bool gated = false;
+};
+
+struct HubFile {
+  std::string name;
+  std::string etag;
+  std::optional<uint64_t> size;
+};
+
+// The hub lists a file but will not serve it.
+class FileRefused : public Error {
+ public:
+  using Error::Error;
+};
+
+// Told how many bytes of a file are on the disk.
+using OnBytes = std::function<void(uint64_t)>;
+
+// The hub's protocol for one repository. Retries what may pass, explains what will not, and lets
+// no name through that could leave the cache. Any number of threads may share it.
+class HubApi {
+ public:
+  HubApi(const HubSettings& settings, HubId id, const RunOptions& run);
+
+  // Resolves the revision. Tries only once unless `patient`.
+  HubListing list(bool patient);
+
+  // These two ask for the listing's commit, and may throw FileRefused.
+  HubFile describe(const HubListing& listing, const std::string& name);
+  // Appends what `target` lacks of the file. Checking the content is left to the caller.
+  void download(const HubListing& listing, const HubFile& file, const File& target,
+                const OnBytes& on_bytes);
+
+  // Makes the calls in progress on other threads fail soon.
+  void cancel() { cancelled_ = true; }
+  // Sleeps, or fails once cancelled.
+  void pause(double seconds) const;
+
+ private:
+  HttpResponse request_listing(const std::string& revision, int tries, std::string& body);
+  HttpResponse request_rest(const HubListing& listing, const HubFile& file, const File& target,
+                            const OnBytes& on_bytes);
+  std::string file_url(const HubListing& listing, const std::string& name) const;
+  // Waits before the next try, or returns false if there is to be none.
+  bool back_off(const HttpResponse& response, int failures, int tries) const;
+
+  [[noreturn]] void fail_listing(const HttpResponse& response);
+  [[noreturn]] void fail_request(const HubListing& listing, const std::string& name,
+                                 const HttpResponse& response) const;
+  [[noreturn]] void fail_gated() const;
+  [[noreturn]] void fail_unsafe(std::string_view what, const std::string& value) const;
+  std::string token_advice() const;
+
+  const HubSettings& settings_;
+  const RunOptions& run_;
+  HubId id_;
+  HttpClient http_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+}  // namespace bitpress
