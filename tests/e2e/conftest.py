@@ -1,0 +1,89 @@
+"""Fixtures for the end-to-end tests, which know bitpress only by its command line."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("autoround_reference", "checkpoints", "command_line")
+
+import synthetic  # noqa: E402
+from command_line import Bitpress  # noqa: E402
+
+ROOT = Path(__file__).resolve().parents[2]
+HUB_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"]
+
+
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    path = Path(os.environ.get("BITPRESS", ROOT / "build" / "bin" / "bitpress")).resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} does not exist: run `make`, or set BITPRESS", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def bitpress(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Bitpress:
+    """bitpress cut off from the hub, and from the user's cache and token."""
+    hub_settings = ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(hub_settings)}
+    home = tmp_path_factory.mktemp("hub-home")
+    return Bitpress(binary, env).with_env(HF_HOME=str(home), HF_HUB_OFFLINE="1")
+
+
+@pytest.fixture(scope="session")
+def online_bitpress(binary: Path) -> Bitpress:
+    """bitpress with the user's hub settings, for `hub_model`."""
+    return Bitpress(binary, dict(os.environ))
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    """The public test data: golden checkpoints, manifests and text."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "golden").is_dir():
+        reason = f"the shared test data is not in {folder}"
+        if os.environ.get("CI"):
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
+    return folder
+
+
+@pytest.fixture(scope="session", params=HUB_MODELS, ids=lambda name: name.split("/")[1])
+def hub_model(request: pytest.FixtureRequest) -> str:
+    """The id of each real model that the hub, or its cache, serves."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        hf_hub_download(request.param, "config.json")
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        pytest.skip(f"{request.param} is not served: {error}")
+    return request.param
+
+
+@pytest.fixture
+def llama(tmp_path: Path) -> Path:
+    """A two-layer Llama of hidden size 128, which the test may change."""
+    return synthetic.write_checkpoint(tmp_path / "llama", synthetic.llama())
+
+
+@pytest.fixture
+def sharded_llama(tmp_path: Path) -> Path:
+    """The same weights as `llama`, in several shards."""
+    return synthetic.write_checkpoint(tmp_path / "sharded", synthetic.llama(), shard_bytes=250_000)
+
+
+@pytest.fixture
+def quantized(bitpress: Bitpress, llama: Path, tmp_path: Path) -> Path:
+    """`llama`, quantized with the defaults."""
+    bitpress.quantize(llama, tmp_path / "quantized")
+    return tmp_path / "quantized"
+
+
+@pytest.fixture
+def out(tmp_path: Path) -> Iterator[Path]:
+    """A path for the output. It is removed afterwards, as some outputs are large."""
+    yield tmp_path / "out"
+    shutil.rmtree(tmp_path / "out", ignore_errors=True)
