@@ -23,6 +23,7 @@ find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 # Without contraction a*b+c rounds twice everywhere, so all instruction sets give the same bytes.
@@ -37,8 +38,11 @@ function(bitpress_layer name)
 endfunction()
 
 bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads)
-bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto)
+bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC)
 bitpress_layer(quant bitpress_base hwy::hwy)
+# The kernels keep vectors in arrays, which scalable vectors do not allow; Arm uses NEON.
+target_compile_definitions(bitpress_quant PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 bitpress_layer(formats bitpress_io bitpress_quant)
 bitpress_layer(plan bitpress_formats)
 bitpress_layer(pipeline bitpress_plan PkgConfig::XXHASH)
@@ -49,6 +53,11 @@ add_library(bitpress::bitpress ALIAS bitpress_api)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(bitpress ${cli_sources})
 target_link_libraries(bitpress PRIVATE bitpress::bitpress CLI11::CLI11)
+
+# Only these folders hold inner loops; the others build faster with less optimization.
+foreach(target bitpress bitpress_io bitpress_plan bitpress_api)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 if(BITPRESS_TESTS)
   find_package(GTest REQUIRED)

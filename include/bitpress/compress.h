@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bitpress/error.h"
+#include "bitpress/run.h"
+#include "bitpress/summary.h"
+
+// The calls that write a checkpoint. `model` is a folder, a .safetensors file or a hub id, and each
+// option means what the command line's flag of the same name does.
+
+namespace bitpress {
+
+struct WriteOptions : RunOptions {
+  std::string component;
+  bool dry_run = false;
+  bool overwrite = false;
+  uint64_t max_shard_size = 5'000'000'000;
+};
+
+// Whatever is empty or unset comes from the recipe, or else from the defaults.
+struct QuantizeOptions : WriteOptions {
+  std::string format;
+  std::string method;
+  std::optional<int> bits;
+  std::optional<int> group_size;
+  bool asym = false;
+  std::string scheme;
+  std::filesystem::path recipe;
+  std::vector<std::string> ignore;
+  std::vector<std::string> include;
+  bool quantize_adaln = false;
+};
+
+struct DequantizeOptions : WriteOptions {
+  std::string dtype;  // empty: the model's own
+};
+
+struct ConvertOptions : WriteOptions {
+  std::string format;
+};
+
+Summary quantize(const std::string& model, const std::filesystem::path& output,
+                 const QuantizeOptions& options = {});
+Summary dequantize(const std::string& model, const std::filesystem::path& output,
+                   const DequantizeOptions& options = {});
+Summary convert(const std::string& model, const std::filesystem::path& output,
+                const ConvertOptions& options);
+
+}  // namespace bitpress

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bitpress/error.h"
+#include "bitpress/run.h"
+#include "bitpress/summary.h"
+
+namespace bitpress {
+
+struct InspectOptions : RunOptions {
+  std::string component;  // of a pipeline; empty: its one compressed part
+};
+
+struct Inspection {
+  struct Group {
+    std::string detail;  // a scheme, or a dtype and a role
+    uint64_t tensors = 0;
+    uint64_t parameters = 0;
+    uint64_t bytes = 0;
+  };
+
+  std::string format;  // "plain" if it is not compressed
+  std::string model_type;
+  std::string component;
+  uint64_t shards = 0;
+  uint64_t tensor_bytes = 0;
+  uint64_t parameters = 0;
+  double bits_per_weight = 0;
+  std::vector<Group> groups;
+  std::vector<RuntimeSupport> runtimes;
+};
+
+struct VerifyOptions : InspectOptions {
+  std::string against;  // the source, to measure each tensor's error
+};
+
+struct Verification {
+  struct TensorError {
+    std::string name;
+    double relative_error = 0;  // |decoded - source| / |source|, in Frobenius norm
+    double max_abs_error = 0;
+  };
+
+  std::string format;
+  uint64_t tensors_checked = 0;
+  std::optional<double> relative_error;  // over all compressed tensors
+  std::vector<TensorError> errors;       // the compressed tensors, and any other that differs
+};
+
+// Reads only headers and manifests.
+Inspection inspect(const std::string& model, const InspectOptions& options = {});
+
+// Decodes every tensor. A checkpoint that is not whole and consistent is an Error.
+Verification verify(const std::string& model, const VerifyOptions& options = {});
+
+}  // namespace bitpress

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace bitpress {
+
+// Tensors that were treated alike.
+struct TensorGroup {
+  std::string action;  // "compressed", "copied", "decoded" or "omitted"
+  std::string detail;  // the scheme, or the reason
+  uint64_t tensors = 0;
+  uint64_t source_bytes = 0;
+  uint64_t output_bytes = 0;
+};
+
+struct PlannedTensor {
+  std::string name;
+  std::string action;
+  std::string detail;
+  uint64_t output_bytes = 0;
+};
+
+// Something that was done otherwise than asked, and to how many tensors.
+struct Fallback {
+  std::string what;
+  uint64_t count = 0;
+};
+
+struct RuntimeSupport {
+  std::string name;
+  bool loads = false;
+  std::string note;
+  std::vector<int> tensor_parallel;  // the sizes up to 16 that split it evenly; vLLM only
+};
+
+// What a command wrote, or in a dry run would write.
+struct Summary {
+  std::string command;
+  std::string source;
+  std::string output;
+  std::string format;
+  std::string method;
+  bool dry_run = false;
+  double seconds = 0;
+  uint64_t source_bytes = 0;
+  uint64_t output_bytes = 0;  // every file
+  uint64_t tensor_bytes = 0;
+  double bits_per_weight = 0;
+  uint64_t resumed_bytes = 0;  // of the source, whose work an interrupted run had done
+  uint64_t compressed_tensors = 0;
+  uint64_t copied_tensors = 0;
+  std::vector<TensorGroup> groups;
+  std::vector<PlannedTensor> tensors;  // only in a dry run
+  std::vector<Fallback> fallbacks;
+  std::vector<std::string> warnings;
+  std::vector<std::string> left_out;  // files
+  std::vector<RuntimeSupport> runtimes;
+};
+
+}  // namespace bitpress

@@ -1,0 +1,66 @@
+#include "bitpress/compress.h"
+
+#include <chrono>
+
+#include "api/tally.h"
+#include "base/run.h"
+#include "pipeline/execute.h"
+#include "plan/planners.h"
+
+namespace bitpress {
+namespace {
+
+// What every writer does around its own planner.
+Summary write(const std::string& model, const std::string& component, const fs::path& target,
+              const WriteOptions& options, const std::function<Plan(const Source&)>& make_plan) {
+  return with_file_errors([&] {
+    const auto start = std::chrono::steady_clock::now();
+    // The output is checked before a download, and again once the source's folder is known.
+    Output output(target, model, options.overwrite);
+    const std::unique_ptr<Source> source = open_source(model, component, options);
+    const Location& location = source->checkpoint().location();
+    if (location.lone_file.empty()) Output(target, location.root, options.overwrite).check_space(0);
+
+    Plan plan = make_plan(*source);
+    lay_out(plan, options.max_shard_size);
+    Summary summary = summarize(plan, options.dry_run);
+    summary.source = model;
+    summary.output = target.string();
+    summary.dry_run = options.dry_run;
+    output.check_space(summary.output_bytes);
+    for (const std::string& warning : summary.warnings) warn(options, warning);
+    if (!options.dry_run) summary.resumed_bytes = execute(plan, output, options);
+    summary.seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return summary;
+  });
+}
+
+}  // namespace
+
+Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& options) {
+  const Request request = read_request(options);
+  // A recipe's component means nothing to a model that is no pipeline.
+  const bool use_recipes = options.component.empty() &&
+                           (!fs::exists(model) || fs::exists(fs::path(model) / "model_index.json"));
+  return write(model, use_recipes ? request.recipe.component : options.component, output, options,
+               [&](const Source& source) { return plan_quantize(source, request); });
+}
+
+Summary dequantize(const std::string& model, const fs::path& output,
+                   const DequantizeOptions& options) {
+  const std::optional<DType> dtype = parse_float_name(options.dtype);
+  if (!dtype && !options.dtype.empty()) {
+    fail_usage("there is no dtype \"{}\"; use bf16, f16 or f32", options.dtype);
+  }
+  return write(model, options.component, output, options,
+               [&](const Source& source) { return plan_dequantize(source, dtype); });
+}
+
+Summary convert(const std::string& model, const fs::path& output, const ConvertOptions& options) {
+  const Format& format = format_named(options.format);
+  return write(model, options.component, output, options,
+               [&](const Source& source) { return plan_convert(source, format); });
+}
+
+}  // namespace bitpress

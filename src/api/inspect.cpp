@@ -1,0 +1,52 @@
+#include "bitpress/inspect.h"
+
+#include <algorithm>
+
+#include "api/tally.h"
+#include "plan/runtimes.h"
+
+namespace bitpress {
+namespace {
+
+Inspection inspect_source(const Source& source) {
+  Inspection result{.format = source.format_name(),
+                    .model_type = source.family().model_type,
+                    .component = source.checkpoint().location().component,
+                    .shards = source.checkpoint().shards().size()};
+  std::map<std::string, Inspection::Group> groups;
+  std::vector<const Layer*> compressed;
+  BitCounter counter(source.manifest().format);
+  for (const Weight& weight : source.weights()) {
+    std::string detail = storage_name(weight);
+    if (weight.layout != nullptr) {
+      compressed.push_back(&weight);
+    } else {
+      detail += fmt::format(" ({})", weight.role.name());
+    }
+    Inspection::Group& group = groups.try_emplace(detail, Inspection::Group{detail}).first->second;
+    ++group.tensors;
+    group.parameters += element_count(weight.shape);
+    group.bytes += weight.stored_bytes();
+    counter.add(weight, weight.role);
+  }
+  for (auto& entry : groups) {
+    result.parameters += entry.second.parameters;
+    result.tensor_bytes += entry.second.bytes;
+    result.groups.push_back(std::move(entry.second));
+  }
+  std::stable_sort(result.groups.begin(), result.groups.end(),
+                   [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
+  result.bits_per_weight = counter.bits_per_weight();
+  result.runtimes =
+      where_it_loads(source.manifest().format, compressed, source.checkpoint().config()).runtimes;
+  return result;
+}
+
+}  // namespace
+
+Inspection inspect(const std::string& model, const InspectOptions& options) {
+  return with_file_errors(
+      [&] { return inspect_source(*open_source(model, options.component, options)); });
+}
+
+}  // namespace bitpress

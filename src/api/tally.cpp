@@ -1,0 +1,92 @@
+#include "api/tally.h"
+
+#include <algorithm>
+
+#include "plan/runtimes.h"
+
+namespace bitpress {
+namespace {
+
+PlannedTensor describe_job(const Job& job) {
+  PlannedTensor tensor{job.layer.name, "copied", job.reason};
+  for (const Part& part : job.parts) tensor.output_bytes += part.bytes();
+  if (job.action == Job::Action::Omit) {
+    tensor.action = "omitted";
+  } else if (job.action == Job::Action::Decode) {
+    tensor.action = "decoded";
+    tensor.detail =
+        fmt::format("{} to {}", storage_name(*job.source.weight), dtype_name(job.layer.dtype));
+  } else if (job.action != Job::Action::Copy) {
+    tensor.action = "compressed";
+    tensor.detail = storage_name(job.layer);
+  }
+  return tensor;
+}
+
+void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
+  std::map<std::pair<std::string, std::string>, TensorGroup> groups;
+  const Weight* previous = nullptr;
+  for (const Job& job : plan.jobs) {
+    PlannedTensor tensor = describe_job(job);
+    TensorGroup& group =
+        groups
+            .try_emplace({tensor.action, tensor.detail}, TensorGroup{tensor.action, tensor.detail})
+            .first->second;
+    group.output_bytes += tensor.output_bytes;
+    summary.tensor_bytes += tensor.output_bytes;
+    // Fused experts are one source tensor, and a head made from the embedding is none.
+    const Weight* weight = job.source.weight;
+    if (weight != previous && weight->role.kind == job.role.kind) {
+      ++group.tensors;
+      group.source_bytes += weight->stored_bytes();
+      summary.compressed_tensors += tensor.action == "compressed";
+      summary.copied_tensors += tensor.action == "copied";
+    }
+    previous = weight;
+    if (list_tensors) summary.tensors.push_back(std::move(tensor));
+  }
+  for (auto& entry : groups) summary.groups.push_back(std::move(entry.second));
+  std::stable_sort(summary.groups.begin(), summary.groups.end(), [](const auto& a, const auto& b) {
+    return a.action != b.action ? a.action < b.action : a.output_bytes > b.output_bytes;
+  });
+}
+
+}  // namespace
+
+void BitCounter::add(const Layer& layer, const Role& role) {
+  if (!role.is_usual_in(scope_)) return;
+  weights_ += layer.rows * layer.cols;
+  for (const Part& part : parts_of(layer)) {
+    if (part.step_rows != Part::kAllRows) bytes_ += part.bytes();
+  }
+}
+
+Summary summarize(const Plan& plan, bool list_tensors) {
+  const Checkpoint& checkpoint = plan.source->checkpoint();
+  Summary summary{.command = plan.command,
+                  .format = plan.format ? plan.format->name() : "plain",
+                  .method = plan.method,
+                  .fallbacks = plan.fallbacks,
+                  .warnings = plan.warnings,
+                  .left_out = checkpoint.location().left_out};
+  for (const File& shard : checkpoint.shards()) summary.source_bytes += shard.size();
+  for (const std::string& file : checkpoint.location().side_files) {
+    summary.source_bytes += fs::file_size(checkpoint.location().root / file);
+  }
+  for (const OutputFile& file : plan.files) summary.output_bytes += file.size;
+  add_groups(plan, list_tensors, summary);
+
+  BitCounter counter(plan.format);
+  std::vector<const Layer*> compressed;
+  for (const Job& job : plan.jobs) {
+    if (job.action != Job::Action::Omit) counter.add(job.layer, job.role);
+    if (job.layer.layout != nullptr) compressed.push_back(&job.layer);
+  }
+  summary.bits_per_weight = counter.bits_per_weight();
+  Loadability loads = where_it_loads(plan.format, compressed, plan.config);
+  summary.runtimes = std::move(loads.runtimes);
+  if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));
+  return summary;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <cmath>
+
+#include "api/tally.h"
+#include "base/run.h"
+#include "base/strings.h"
+#include "base/thread_pool.h"
+#include "bitpress/inspect.h"
+#include "pipeline/reader.h"
+#include "quant/cast.h"
+
+namespace bitpress {
+namespace {
+
+constexpr std::string_view kMakeAgain = "make the checkpoint again from its source";
+
+// A layer that the manifest calls quantized, yet is stored in float, loads as noise or not at all.
+void check_manifest_covers(const Source& model) {
+  const Manifest& manifest = model.manifest();
+  if (manifest.format == nullptr || !manifest.format->traits().writable) return;
+  std::vector<std::string> modules;
+  for (const Weight& weight : model.weights())
+    modules.push_back(model.config_name(weight.module()));
+  const std::vector<Verdict> verdicts =
+      manifest.format->read_recipe(manifest.json).judge(modules).of_modules;
+  const bool by_dtype = manifest.format == &gptq_format();  // its loaders look at the tensors
+  for (size_t i = 0; i < modules.size(); ++i) {
+    const Weight& weight = model.weights()[i];
+    const bool is_linear =
+        weight.role.kind == Role::Kind::Linear && weight.role.tower == Role::Tower::Text;
+    if (verdicts[i].scheme && !weight.scheme && is_linear && !by_dtype) {
+      fail_tensor(weight.path(), weight.name, "is in float, but the manifest makes it {}; {}",
+                  scheme_name(*verdicts[i].scheme), kMakeAgain);
+    }
+  }
+}
+
+// A tensor to decode, and the source's numbers for it.
+struct Check {
+  Matrix matrix;
+  std::optional<View> source;
+  double squared_error = 0;
+  double squared_source = 0;
+  double max_abs_error = 0;
+};
+
+// The weights by name, in the form that both checkpoints can agree on: experts apart.
+std::vector<Matrix> comparable(const Weight& weight, const Source& model, const Source* other) {
+  std::vector<Matrix> matrices;
+  if (other != nullptr && other->find(weight.name) == nullptr &&
+      weight.role.kind == Role::Kind::FusedExperts) {
+    matrices = as_modules(weight, model);
+  }
+  if (matrices.empty()) matrices.push_back(as_tensor(weight));
+  return matrices;
+}
+
+void pair_with_source(std::vector<Check>& checks, const Source& model, const Source& source) {
+  std::map<std::string, Matrix> wanted;
+  for (const Weight& weight : source.weights()) {
+    if (weight.role.kind == Role::Kind::ActivationScale) continue;
+    for (Matrix& matrix : comparable(weight, source, &model))
+      wanted.emplace(matrix.layer.name, std::move(matrix));
+  }
+  if (const Weight* embedding = source.tied_embedding();
+      embedding && model.find("lm_head.weight")) {
+    wanted.emplace("lm_head.weight", as_tensor(*embedding));
+  } else if (model.tied_embedding() != nullptr && model.find("lm_head.weight") == nullptr) {
+    wanted.erase("lm_head.weight");
+  }
+  for (Check& check : checks) {
+    const Layer& layer = check.matrix.layer;
+    const Weight& weight = *check.matrix.view.weight;
+    if (weight.role.kind == Role::Kind::ActivationScale) continue;
+    const auto found = wanted.extract(layer.name);
+    if (!found)
+      fail_tensor(weight.path(), layer.name, "is not in the source; is --against the right model?");
+    if (found.mapped().layer.shape != layer.shape) {
+      fail_tensor(weight.path(), layer.name,
+                  "is {}, but {} in the source; is --against the right model?",
+                  format_shape(layer.shape), format_shape(found.mapped().layer.shape));
+    }
+    if (can_widen(found.mapped().layer.dtype)) check.source = found.mapped().view;
+  }
+  if (!wanted.empty()) {
+    fail_tensor(model.checkpoint().location().folder(), wanted.begin()->first,
+                "is in the source but not here ({} in all); {}", count_of(wanted.size(), "tensor"),
+                kMakeAgain);
+  }
+}
+
+void add_errors(const float* values, const float* source, size_t count, Check& check) {
+  for (size_t i = 0; i < count; ++i) {
+    if (!std::isfinite(source[i])) continue;
+    const double error = std::abs(static_cast<double>(values[i]) - source[i]);
+    check.squared_error += error * error;
+    check.squared_source += static_cast<double>(source[i]) * source[i];
+    check.max_abs_error = std::max(check.max_abs_error, error);
+  }
+}
+
+void run_check(Check& check, Meter& meter) {
+  const Layer& layer = check.matrix.layer;
+  const Weight& weight = *check.matrix.view.weight;
+  if (!can_widen(layer.dtype)) return meter.advance(layer.bytes());
+  ViewReader reader;
+  ViewReader source_reader;
+  reader.open(check.matrix.view, layer.cols, layer.rows);
+  if (check.source) source_reader.open(*check.source, layer.cols, layer.rows);
+  for (size_t row = 0; row < layer.rows; row += kTileRows) {
+    const size_t rows = std::min(kTileRows, layer.rows - row);
+    const size_t count = rows * layer.cols;
+    const float* values = reader.floats(row, rows);
+    // Masks and other buffers may hold infinities by design.
+    const bool must_be_finite =
+        weight.role.kind != Role::Kind::Other && weight.role.kind != Role::Kind::Bias;
+    if (!std::isfinite(max_magnitude(values, count)) &&
+        (must_be_finite ||
+         std::any_of(values, values + count, [](float x) { return std::isnan(x); }))) {
+      fail_tensor(weight.path(), layer.name, "holds a NaN or an infinity; {}", kMakeAgain);
+    }
+    if (check.source) add_errors(values, source_reader.floats(row, rows), count, check);
+    meter.advance(count * dtype_bytes(layer.dtype));
+  }
+}
+
+double ratio(double squared_error, double squared_source) {
+  return std::sqrt(squared_error / (squared_source > 0 ? squared_source : 1));
+}
+
+Verification verify_source(const Source& model, const Source* source, const RunOptions& run) {
+  model.require_decodable();
+  check_manifest_covers(model);
+  std::vector<Check> checks;
+  uint64_t total = 0;
+  for (const Weight& weight : model.weights()) {
+    for (Matrix& matrix : comparable(weight, model, source)) checks.push_back({std::move(matrix)});
+    total += weight.bytes();
+  }
+  if (source != nullptr) pair_with_source(checks, model, *source);
+  Meter meter(run, "verifying", total);
+  ThreadPool(thread_count(run)).run(checks.size(), [&](size_t i, size_t) {
+    run_check(checks[i], meter);
+  });
+
+  Verification result{.format = model.format_name(), .tensors_checked = model.weights().size()};
+  if (source == nullptr) return result;
+  double squared_error = 0;
+  double squared_source = 0;
+  for (const Check& check : checks) {
+    if (check.matrix.view.weight->layout == nullptr && check.max_abs_error == 0) continue;
+    result.errors.push_back({check.matrix.layer.name,
+                             ratio(check.squared_error, check.squared_source),
+                             check.max_abs_error});
+    squared_error += check.squared_error;
+    squared_source += check.squared_source;
+  }
+  result.relative_error = ratio(squared_error, squared_source);
+  return result;
+}
+
+}  // namespace
+
+Verification verify(const std::string& model, const VerifyOptions& options) {
+  return with_file_errors([&] {
+    const std::unique_ptr<Source> checked = open_source(model, options.component, options);
+    std::unique_ptr<Source> source;
+    if (!options.against.empty()) {
+      source = open_source(options.against, checked->checkpoint().location().component, options);
+      source->require_decodable();
+    }
+    return verify_source(*checked, source.get(), options);
+  });
+}
+
+}  // namespace bitpress

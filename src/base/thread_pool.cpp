@@ -1,0 +1,80 @@
+#include "base/thread_pool.h"
+
+#include <chrono>
+#include <utility>
+
+namespace bitpress {
+namespace {
+
+// Rounds often follow each other faster than a sleeping thread wakes, so poll briefly first.
+template <class Ready>
+void wait_until(std::mutex& mutex, std::condition_variable& changed, const Ready& ready) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  while (!ready()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      std::unique_lock lock(mutex);
+      changed.wait(lock, ready);
+    }
+  }
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(size_t threads) {
+  for (size_t worker = 1; worker < threads; ++worker) {
+    threads_.emplace_back([this, worker] { serve(worker); });
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    ++round_;
+  }
+  changed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void ThreadPool::run(size_t count, const Task& task) {
+  if (count <= 1 || threads_.empty()) {
+    for (size_t i = 0; i < count; ++i) task(i, 0);
+    return;
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    task_ = &task;
+    count_ = count;
+    next_ = 0;
+    busy_ = threads_.size();
+    ++round_;
+  }
+  changed_.notify_all();
+  drain(0);
+  wait_until(mutex_, changed_, [this] { return busy_ == 0; });
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::serve(size_t worker) {
+  for (size_t seen = 0;; ++seen) {
+    wait_until(mutex_, changed_, [&] { return round_ != seen; });
+    if (stopping_) return;
+    drain(worker);
+    const std::lock_guard lock(mutex_);
+    if (--busy_ == 0) changed_.notify_all();
+  }
+}
+
+void ThreadPool::drain(size_t worker) {
+  for (size_t i = next_++; i < count_; i = next_++) {
+    try {
+      (*task_)(i, worker);
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      if (!error_) error_ = std::current_exception();
+      next_ = count_;
+    }
+  }
+}
+
+}  // namespace bitpress

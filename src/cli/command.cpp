@@ -1,0 +1,27 @@
+#include "cli/command.h"
+
+namespace bitpress::cli {
+
+Command::Command(std::string name, std::string help)
+    : name(std::move(name)), help(std::move(help)) {
+  flags.push_back({"MODEL", "", "A folder, a .safetensors file, or a hub id (org/name[@revision])",
+                   &model_, true});
+}
+
+void Command::add_component_flag(std::string& component) {
+  flags.push_back({"--component", "NAME", "The part of a pipeline folder to work on", &component});
+}
+
+void Command::add_writer_flags(WriteOptions& options) {
+  run_options = &options;
+  flags.insert(flags.begin() + 1, {"-o,--output", "OUT", "The folder to write", &output_, true});
+  add_component_flag(options.component);
+  flags.insert(
+      flags.end(),
+      {{"--dry-run", "", "Print the plan with exact sizes, and write nothing", &options.dry_run},
+       {"--overwrite", "", "Replace OUT once the new one is whole", &options.overwrite},
+       {"--max-shard-size", "SIZE", "The most that one file holds (5GB)",
+        Bytes{&options.max_shard_size}}});
+}
+
+}  // namespace bitpress::cli

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "bitpress/compress.h"
+#include "cli/console.h"
+
+namespace bitpress::cli {
+
+// A size such as 5GB.
+struct Bytes {
+  uint64_t* value;
+};
+
+struct Flag {
+  using Target =
+      std::variant<bool*, int*, std::optional<int>*, std::optional<double>*, std::string*,
+                   std::filesystem::path*, std::vector<std::string>*, Bytes>;
+
+  std::string names;  // "-o,--output"; one without dashes is positional
+  std::string value_name;
+  std::string help;
+  Target target;
+  bool required = false;
+};
+
+// A command's flags point into the object, and run() reads them there.
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual void run(const Console& console) = 0;
+
+  std::string name;
+  std::string help;
+  std::vector<Flag> flags;
+  RunOptions* run_options = nullptr;
+
+ protected:
+  Command(std::string name, std::string help);
+  // For commands that write a checkpoint. Call it last, as these flags are listed last.
+  void add_writer_flags(WriteOptions& options);
+  void add_component_flag(std::string& component);
+
+  std::string model_;
+  std::filesystem::path output_;
+};
+
+std::unique_ptr<Command> quantize_command();
+std::unique_ptr<Command> dequantize_command();
+std::unique_ptr<Command> convert_command();
+std::unique_ptr<Command> inspect_command();
+std::unique_ptr<Command> verify_command();
+
+}  // namespace bitpress::cli

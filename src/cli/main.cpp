@@ -1,0 +1,108 @@
+#include <CLI/CLI.hpp>
+
+#include <csignal>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "cli/command.h"
+
+namespace bitpress::cli {
+namespace {
+
+struct AddOption {
+  CLI::App& app;
+  const Flag& flag;
+
+  CLI::Option* operator()(bool* target) const {
+    return app.add_flag(flag.names, *target, flag.help);
+  }
+  CLI::Option* operator()(Bytes target) const {
+    return with<std::string>(
+        [target](const std::string& text) { *target.value = parse_bytes(text); });
+  }
+  CLI::Option* operator()(std::filesystem::path* target) const {
+    return with<std::string>([target](const std::string& text) { *target = text; });
+  }
+  CLI::Option* operator()(std::vector<std::string>* target) const {
+    return app.add_option(flag.names, *target, flag.help)->allow_extra_args(false);
+  }
+  template <class T>
+  CLI::Option* operator()(std::optional<T>* target) const {
+    return with<T>([target](const T& value) { *target = value; });
+  }
+  template <class T>
+  CLI::Option* operator()(T* target) const {
+    return app.add_option(flag.names, *target, flag.help);
+  }
+
+  template <class T>
+  CLI::Option* with(const std::function<void(const T&)>& set) const {
+    return app.add_option_function<T>(flag.names, set, flag.help);
+  }
+};
+
+void add_command(CLI::App& app, Command& command, Console& console, std::string& device) {
+  RunOptions& run = *command.run_options;
+  command.flags.insert(
+      command.flags.end(),
+      {{"--json", "", "Print the result as JSON", &console.json},
+       {"-q,--quiet", "", "Print no progress, and no summary of what was written", &console.quiet},
+       {"--threads", "N", "Threads to use (all cores)", &run.threads},
+       {"--memory", "SIZE", "Memory to stay within (half of what is free)", Bytes{&run.memory}},
+       {"--device", "DEVICE", "auto or cpu", &device}});
+  CLI::App& sub = *app.add_subcommand(command.name, command.help);
+  for (const Flag& flag : command.flags) {
+    std::visit(AddOption{sub, flag}, flag.target)
+        ->type_name(flag.value_name)
+        ->required(flag.required);
+  }
+  sub.callback([&] {
+    if (run.threads < 0 || run.threads > 4096) fail_usage("--threads must be from 1 to 4096");
+    if (device.starts_with("cuda")) fail("this build has no CUDA support; use --device cpu");
+    if (device != "auto" && device != "cpu")
+      fail_usage("there is no device \"{}\"; use auto or cpu", device);
+    console.attach(run);
+    command.run(console);
+  });
+}
+
+int run(int argc, char** argv) {
+  Console console;
+  std::string device = "auto";
+  const std::array commands{quantize_command(), dequantize_command(), convert_command(),
+                            inspect_command(), verify_command()};
+  CLI::App app("Compresses language-model checkpoints, and shows what was lost.", "bitpress");
+  app.set_version_flag("--version", fmt::format("bitpress {}", version()));
+  app.require_subcommand(0, 1);
+  for (const auto& command : commands) add_command(app, *command, console, device);
+  try {
+    app.parse(argc, argv);
+    if (!app.get_subcommands().empty()) return console.flush() ? 0 : 1;
+    fmt::print(stderr, "{}", app.help());
+    return 2;
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
+    console.error(fmt::format("{}; see `bitpress {}--help`", error.what(), command));
+    return 2;
+  } catch (const Error& error) {
+    console.error(error.what());
+    return error.kind() == Error::Kind::Usage ? 2 : 1;
+  } catch (const std::exception& error) {
+    console.error(error.what());
+    return 1;
+  }
+}
+
+}  // namespace
+}  // namespace bitpress::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error with a message
+  try {
+    return bitpress::cli::run(argc, argv);
+  } catch (...) {
+    return 1;
+  }
+}

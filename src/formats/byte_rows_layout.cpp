@@ -1,0 +1,71 @@
+#include "formats/byte_rows_layout.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "quant/cast.h"
+
+namespace bitpress {
+namespace {
+
+enum PartIndex { kWeights, kScales, kZeros };
+
+class ByteRowsLayout : public Layout {
+ public:
+  explicit ByteRowsLayout(std::string scale_suffix) : scale_suffix_(std::move(scale_suffix)) {}
+
+  std::vector<Part> parts(const Layer& layer) const override {
+    const Scheme& scheme = *layer.scheme;
+    Shape scales = layer.shape;
+    scales.back() = scheme.groups(layer.cols);
+    size_t& rows = scales[scales.size() - 2];
+    rows = ceil_div(rows, scheme.block_rows);
+    if (static_cast<size_t>(scheme.block_rows) >= layer.rows) scales = {1, scales.back()};
+
+    const DType codes = scheme.number == Number::Fp8 ? DType::F8E4M3 : DType::I8;
+    std::vector<Part> parts{row_major_part({layer.name, codes, layer.shape}),
+                            row_major_part({layer.name + scale_suffix_, scheme.scale_dtype, scales},
+                                           scheme.block_rows)};
+    if (!scheme.symmetric) {
+      parts.push_back(
+          row_major_part({layer.name + "_zero_point", DType::I8, scales}, scheme.block_rows));
+    }
+    return parts;
+  }
+
+  void pack(const Layer& /*layer*/, const Tile& tile, size_t row, Strip& strip) const override {
+    for (size_t r = 0; r < tile.rows; ++r) {
+      std::memcpy(strip.at(kWeights, row + r), tile.row(r), tile.cols);
+      narrow(&tile.scales[r * tile.groups], tile.scheme.scale_dtype, strip.at(kScales, row + r),
+             tile.groups);
+    }
+  }
+
+  void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
+    std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
+    for (size_t r = 0; r < tile.rows; ++r) {
+      std::memcpy(tile.row(r), strip.at(kWeights, row + r), tile.cols);
+      widen(strip.at(kScales, row + r), tile.scheme.scale_dtype, &tile.scales[r * tile.groups],
+            tile.groups);
+      if (!tile.scheme.symmetric) {
+        std::memcpy(&tile.zeros[r * tile.groups], strip.at(kZeros, row + r), tile.groups);
+      }
+    }
+  }
+
+ private:
+  std::string scale_suffix_;
+};
+
+}  // namespace
+
+const Layout* byte_rows_layout(const std::string& scale_suffix) {
+  static std::mutex mutex;
+  static std::map<std::string, ByteRowsLayout> layouts;
+  const std::lock_guard lock(mutex);
+  return &layouts.try_emplace(scale_suffix, scale_suffix).first->second;
+}
+
+}  // namespace bitpress

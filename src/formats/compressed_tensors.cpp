@@ -1,0 +1,119 @@
+// vLLM's own format: packed integers, or a byte for each weight where activations are quantized
+// too.
+
+#include <array>
+
+#include "base/error.h"
+#include "formats/byte_rows_layout.h"
+#include "formats/compressed_tensors_config.h"
+#include "formats/packed_rows_layout.h"
+#include "quant/pack.h"
+
+namespace bitpress {
+namespace {
+
+Layer packed_layer(const Stored& stored, const Stored::Module& module) {
+  const std::string name = module.name + ".weight";
+  const StoredTensor& packed = *module.tensor;
+  const StoredTensor& shape = stored.checkpoint.require(name + "_shape", packed.name);
+  Scheme scheme = module.scheme;
+  if (shape.dtype != DType::I64 || shape.bytes() != 16) fail_misfit(shape, scheme);
+  std::array<uint64_t, 2> sides{};
+  shape.file->read(shape.offset, sides.data(), sizeof sides);
+  if (packed.shape.size() != 2 || sides[0] != packed.shape[0] || sides[1] > packed.shape[1] * 16 ||
+      scheme.number != Number::Int) {
+    fail_misfit(packed, scheme);
+  }
+  scheme.scale_dtype = stored.require_scales(name + "_scale", packed).dtype;
+  Layer layer = plain_layer({name, stored.dtype, {sides[0], sides[1]}});
+  layer.scheme = scheme;
+  layer.layout = packed_rows_layout(
+      {.with_shape = true,
+       .with_group_index = stored.checkpoint.find(name + "_g_idx") != nullptr,
+       .word_aligned = packed.shape[1] * 4 != packed_bytes(layer.cols, scheme.bits)});
+  return layer;
+}
+
+class CompressedTensors : public Format {
+ public:
+  CompressedTensors() : Format({.name = "compressed-tensors", .writable = true}) {}
+
+  bool claims(const Json& manifest) const override {
+    return member(manifest, "quant_method") == "compressed-tensors";
+  }
+
+  Recipe read_recipe(const Json& manifest) const override {
+    Recipe recipe = read_compressed_tensors_config(manifest);
+    recipe.format = this;
+    return recipe;
+  }
+
+  std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const override {
+    const Json& sparse = member(member(manifest, "sparsity_config"), "format");
+    if ((!sparse.is_null() && sparse != "dense") || !member(manifest, "transform_config").empty()) {
+      fail("sparse storage and transforms are not supported; start from the float checkpoint");
+    }
+    std::vector<Layer> layers;
+    for (const auto& module :
+         stored.packed_modules(read_recipe(manifest), {".weight_packed", ".weight"})) {
+      layers.push_back(module.tensor->name.ends_with("_packed")
+                           ? packed_layer(stored, module)
+                           : stored.byte_layer(*module.tensor, module.scheme, "_scale"));
+    }
+    return layers;
+  }
+
+  Support in_transformers(const Layer& layer) const override {
+    const Scheme& scheme = *layer.scheme;
+    if (layer.transposed) return {Support::Level::No, "it misreads GPT-2's layers in this format"};
+    const bool fusable = is_packed(scheme) ? scheme.symmetric
+                                           : scheme.number == Number::Fp8 && scheme.block_rows == 1;
+    if (!experts_of(layer.name).empty() && !fusable) {
+      return {Support::Level::No, fmt::format("it cannot fuse experts in {}", scheme_name(scheme))};
+    }
+    return {Support::Level::Yes, "needs the compressed-tensors package"};
+  }
+
+  Support in_vllm(const Layer& layer) const override {
+    const Scheme& scheme = *layer.scheme;
+    if (!is_packed(scheme)) return {};
+    if (scheme.bits == 4 || (scheme.bits == 8 && scheme.symmetric)) return marlin_support(scheme);
+    const Support groups = marlin_support(scheme);
+    if (groups.level != Support::Level::Yes) return groups;
+    return {Support::Level::Yes, "this width runs on CUDA with the Humming kernels"};
+  }
+
+  std::string scheme_fault(const Scheme& scheme) const override {
+    if (is_packed(scheme)) return scheme.block_rows == 1 ? "" : "holds no blocks of integers";
+    for (const char* name : {"W8A8", "FP8", "FP8_DYNAMIC", "FP8_BLOCK"}) {
+      if (same_rounding(scheme, parse_scheme(name).scheme)) return "";
+    }
+    return "takes FP8 and 8-bit activations only as W8A8, FP8_DYNAMIC or FP8_BLOCK define them";
+  }
+
+  std::string shape_fault(const Layer& layer) const override {
+    return layer.transposed && !is_packed(*layer.scheme) ? "a transposed weight" : "";
+  }
+
+  DType scale_dtype(const Layer& layer, std::optional<DType> existing) const override {
+    return existing.value_or(layer.dtype);
+  }
+
+  const Layout* layout(const Scheme& scheme, bool /*any_asymmetric*/) const override {
+    return is_packed(scheme) ? packed_rows_layout({.with_shape = true})
+                             : byte_rows_layout("_scale");
+  }
+
+  std::map<std::string, Json> describe(const Contents& contents) const override {
+    return {{"", compressed_tensors_config(contents)}};
+  }
+};
+
+}  // namespace
+
+const Format& compressed_tensors_format() {
+  static const CompressedTensors format;
+  return format;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,160 @@
+#include "formats/compressed_tensors_config.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/regex.h"
+#include "base/strings.h"
+
+namespace bitpress {
+namespace {
+
+constexpr std::string_view kHeadTarget = "re:.*lm_head$";  // vLLM renames it in multimodal models
+
+Activations read_activations(const Json& args) {
+  if (args.is_null()) return Activations::Float;
+  if (int_member(args, "num_bits") != 8) fail("only 8-bit activations are supported");
+  if (!bool_member(args, "dynamic").value_or(false)) return Activations::Static;
+  return member(args, "strategy") == "group" ? Activations::PerGroup : Activations::PerToken;
+}
+
+Scheme read_scheme(const Json& group) {
+  check_spelling(group,
+                 {"targets", "weights", "input_activations", "output_activations", "format"});
+  const Json& args = member(group, "weights");
+  check_spelling(args,
+                 {"num_bits", "type", "symmetric", "strategy", "group_size", "block_structure"});
+  const int64_t bits = int_member(args, "num_bits").value_or(8);
+  const bool is_float = lower(string_member(args, "type").value_or("int")) == "float";
+  if (is_float && bits != 8) {
+    fail("{}-bit floats are not supported; start from the model's float checkpoint", bits);
+  }
+  const Scheme scheme{.number = is_float ? Number::Fp8 : Number::Int,
+                      .symmetric = bool_member(args, "symmetric").value_or(true),
+                      .activations = read_activations(member(group, "input_activations"))};
+  const std::string strategy = lower(string_member(args, "strategy").value_or("group"));
+  if (strategy == "block") {
+    return with_block(checked_scheme(scheme, bits, kPerRow), member(args, "block_structure"));
+  }
+  if (strategy != "group" && strategy != "channel" && strategy != "tensor") {
+    fail("the strategy \"{}\" is not supported; use group, channel or block", strategy);
+  }
+  return checked_scheme(
+      scheme, bits,
+      strategy == "group" ? int_member(args, "group_size").value_or(kPerRow) : kPerRow);
+}
+
+Rule rule_for(const std::string& target, std::optional<Scheme> scheme) {
+  if (!target.starts_with("re:")) return {target, Rule::Match::Name, scheme};
+  return {target.substr(3), Rule::Match::Start, scheme, !scheme};
+}
+
+Json arguments(const Scheme& scheme, std::string_view strategy, bool dynamic) {
+  Json args{{"num_bits", dynamic ? 8 : scheme.bits},
+            {"type", scheme.number == Number::Fp8 ? "float" : "int"},
+            {"symmetric", dynamic || scheme.symmetric},
+            {"strategy", strategy},
+            {"dynamic", dynamic}};
+  if (strategy == "group") args["group_size"] = scheme.group_size;
+  if (strategy == "block") args["block_structure"] = {scheme.block_rows, scheme.group_size};
+  return args;
+}
+
+std::string format_for(const Scheme& scheme) {
+  if (is_packed(scheme)) return "pack-quantized";
+  return scheme.number == Number::Fp8 ? "float-quantized" : "int-quantized";
+}
+
+Json group_for(const Scheme& scheme, const std::vector<std::string>& targets) {
+  const char* strategy = scheme.group_size == kPerRow ? "channel" : "group";
+  Json activations;
+  if (scheme.activations != Activations::Float) {
+    activations =
+        arguments(scheme, scheme.activations == Activations::PerGroup ? "group" : "token", true);
+  }
+  return {{"targets", targets},
+          {"weights", arguments(scheme, scheme.block_rows > 1 ? "block" : strategy, false)},
+          {"input_activations", activations},
+          {"output_activations", nullptr},
+          {"format", format_for(scheme)}};
+}
+
+// Loaders fuse a layer's experts, and find them only through a pattern.
+std::string target_for(const Contents::Entry& entry) {
+  if (entry.is_head && entry.module.ends_with("lm_head")) return std::string(kHeadTarget);
+  const std::string experts = experts_of(entry.module);
+  if (experts.empty()) return entry.module;
+  const size_t layers = experts.find(".layers.");
+  if (layers == std::string::npos || experts.starts_with("mtp.")) {
+    return "re:" + escape_regex(experts) + R"((\..*)?$)";
+  }
+  return R"(re:(?!mtp\.).*)" + escape_regex(experts.substr(layers)) + R"((\..*)?$)";
+}
+
+}  // namespace
+
+Recipe read_compressed_tensors_config(const Json& manifest) {
+  check_spelling(manifest, {"config_groups", "ignore", "format", "quant_method"});
+  Recipe recipe{.covers_the_rest = false};
+  for (const std::string& name : strings_member(manifest, "ignore")) {
+    recipe.rules.push_back(rule_for(name, std::nullopt));
+  }
+  for (const auto& item : member(manifest, "config_groups").items()) {
+    try {
+      if (member(item.value(), "weights").is_null()) continue;
+      const Scheme scheme = read_scheme(item.value());
+      if (!recipe.covers_the_rest) recipe.scheme = scheme;
+      for (const std::string& target : strings_member(item.value(), "targets")) {
+        if (target == "Linear") {
+          recipe.covers_the_rest = true;
+        } else {
+          recipe.rules.push_back(rule_for(target == "Embedding" ? "re:.*embed" : target, scheme));
+        }
+      }
+    } catch (const Error& error) {
+      fail("in config_groups, \"{}\": {}", item.key(), error.what());
+    }
+  }
+  return recipe;
+}
+
+Json compressed_tensors_config(const Contents& contents) {
+  std::vector<std::pair<Scheme, std::vector<std::string>>> groups{{contents.scheme, {"Linear"}}};
+  std::vector<std::string> ignore;
+  std::set<std::string> listed;
+  bool has_head = false;
+  for (const Contents::Entry& entry : contents.entries) {
+    has_head |= entry.is_head;
+    const std::optional<Scheme>& scheme = entry.layer->scheme;
+    if (scheme && entry.usual && same_rounding(*scheme, contents.scheme)) continue;
+    const std::string target = !scheme && entry.is_head ? entry.module : target_for(entry);
+    if (!listed.insert(target).second) continue;
+    if (!scheme) {
+      ignore.push_back(target);
+      continue;
+    }
+    auto group = std::find_if(groups.begin(), groups.end(), [&](const auto& known) {
+      return same_rounding(known.first, *scheme);
+    });
+    if (group == groups.end()) group = groups.insert(group, {*scheme, {}});
+    group->second.push_back(target);
+  }
+  if (!has_head) ignore.emplace_back("lm_head");  // a tied head is a Linear too
+
+  Json config_groups = Json::object();
+  std::string storage = format_for(contents.scheme);
+  for (const auto& [scheme, targets] : groups) {
+    append(config_groups, fmt::format("group_{}", config_groups.size()),
+           group_for(scheme, targets));
+    if (format_for(scheme) != storage) storage = "mixed-precision";
+  }
+  return {{"quant_method", "compressed-tensors"},
+          {"format", storage},
+          {"quantization_status", "compressed"},
+          {"config_groups", std::move(config_groups)},
+          {"ignore", ignore},
+          {"kv_cache_scheme", nullptr}};
+}
+
+}  // namespace bitpress

@@ -1,0 +1,141 @@
+#include "formats/format.h"
+
+#include <array>
+#include <limits>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/byte_rows_layout.h"
+#include "quant/cast.h"
+
+namespace bitpress {
+
+std::span<const Format* const> all_formats() {
+  static const std::array formats{
+      &auto_round_format(), &compressed_tensors_format(), &gptq_format(), &groupwise_int_format(),
+      &fp8_perrow_format(), &fp8_block_format(),          &awq_format(),
+  };
+  return formats;
+}
+
+const Format& format_named(std::string_view name) {
+  std::string wanted = lower(name);
+  std::replace(wanted.begin(), wanted.end(), '_', '-');
+  std::vector<std::string> names;
+  for (const Format* format : all_formats()) {
+    if (!format->traits().writable) continue;
+    if (format->name() == wanted) return *format;
+    names.push_back(format->name());
+  }
+  fail_usage("there is no format \"{}\"; use one of {}", name, fmt::join(names, ", "));
+}
+
+const Format* format_claiming(const Json& manifest) {
+  for (const Format* format : all_formats()) {
+    if (format->claims(manifest)) return format;
+  }
+  return nullptr;
+}
+
+Support Format::in_transformers(const Layer& /*layer*/) const {
+  return {Support::Level::No, "it has no reader for this format; use `bitpress dequantize`"};
+}
+
+Support Format::in_vllm(const Layer& layer) const { return Format::in_transformers(layer); }
+
+std::string Format::scheme_fault(const Scheme& /*scheme*/) const { return "is only read"; }
+
+std::string Format::shape_fault(const Layer& /*layer*/) const { return ""; }
+
+DType Format::scale_dtype(const Layer& /*layer*/, std::optional<DType> /*existing*/) const {
+  return DType::F16;
+}
+
+const Layout* Format::layout(const Scheme& /*scheme*/, bool /*any_asymmetric*/) const {
+  fail("the {} format is only read", name());
+}
+
+std::map<std::string, Json> Format::describe(const Contents& /*contents*/) const {
+  fail("the {} format is only read", name());
+}
+
+Support marlin_support(const Scheme& scheme) {
+  const int size = scheme.group_size;
+  if (size == kPerRow || size == 32 || size == 64 || size == 128) return {};
+  return {Support::Level::No, "its kernels take groups of 32, 64 or 128, or whole rows"};
+}
+
+std::string experts_of(const std::string& module) {
+  constexpr std::string_view kSegment = ".experts";
+  const size_t at = (module + ".").find(std::string(kSegment) + ".");
+  return at == std::string::npos ? "" : module.substr(0, at + kSegment.size());
+}
+
+void fail_misfit(const StoredTensor& tensor, const Scheme& scheme) {
+  fail_tensor(tensor.file->path(), tensor.name,
+              "is {} {}, which does not fit the scheme {} that the manifest gives it; make the "
+              "checkpoint again from its source",
+              dtype_name(tensor.dtype), format_shape(tensor.shape), scheme_name(scheme));
+}
+
+std::vector<Stored::Module> Stored::packed_modules(
+    const Recipe& recipe, const std::vector<std::string_view>& suffixes) const {
+  std::vector<Module> modules;
+  std::vector<std::string> names;  // the packed modules first
+  std::vector<std::string> others;
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    const bool coded =
+        tensor.dtype == DType::I32 || tensor.dtype == DType::I8 || tensor.dtype == DType::F8E4M3;
+    const auto suffix = std::find_if(suffixes.begin(), suffixes.end(), [&](std::string_view end) {
+      return tensor.name.ends_with(end);
+    });
+    if (coded && suffix != suffixes.end()) {
+      modules.push_back({&tensor, tensor.name.substr(0, tensor.name.size() - suffix->size())});
+      const std::string& name = modules.back().name;
+      names.push_back(name == "lm_head" ? name : module_prefix + name);
+    } else if (tensor.name.ends_with(".weight")) {
+      others.push_back(module_prefix + module_of(tensor.name));
+    }
+  }
+  names.insert(names.end(), others.begin(), others.end());
+  Recipe unbounded = recipe;  // tools leave some of the layers that they pack out of the block list
+  unbounded.blocks.clear();
+  const std::vector<Verdict> verdicts = unbounded.judge(names).of_modules;
+  for (size_t i = 0; i < modules.size(); ++i) {
+    if (!verdicts[i].scheme) {
+      fail_tensor(modules[i].tensor->file->path(), modules[i].tensor->name,
+                  "is quantized, but the manifest gives it no scheme; make the checkpoint again "
+                  "from its source");
+    }
+    modules[i].scheme = *verdicts[i].scheme;
+  }
+  return modules;
+}
+
+const StoredTensor& Stored::require_scales(const std::string& name,
+                                           const StoredTensor& codes) const {
+  const StoredTensor& scales = checkpoint.require(name, codes.name);
+  if (!can_widen(scales.dtype) || scales.dtype == DType::I8) {
+    fail_tensor(scales.file->path(), name, "is {}, but scales must be of a float type",
+                dtype_name(scales.dtype));
+  }
+  return scales;
+}
+
+Layer Stored::byte_layer(const StoredTensor& codes, Scheme scheme,
+                         const std::string& scale_suffix) const {
+  if (codes.shape.size() < 2) fail_misfit(codes, scheme);
+  const StoredTensor& scales = require_scales(codes.name + scale_suffix, codes);
+  Layer layer = plain_layer({codes.name, dtype, codes.shape});
+  scheme.scale_dtype = scales.dtype;
+  if (element_count(scales.shape) == 1 && scheme.group_size == kPerRow && layer.rows > 1) {
+    scheme.block_rows = std::numeric_limits<int>::max();
+  } else if (layer.shape.size() > 2 && layer.shape.end()[-2] % scheme.block_rows != 0) {
+    fail_misfit(codes, scheme);  // a block would hold rows of two experts
+  }
+  layer.scheme = scheme;
+  layer.layout = byte_rows_layout(scale_suffix);
+  return layer;
+}
+
+}  // namespace bitpress

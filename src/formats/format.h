@@ -1,0 +1,122 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "formats/layout.h"
+#include "formats/recipe.h"
+#include "io/checkpoint.h"
+
+namespace bitpress {
+
+// A checkpoint whose layers a format is asked to find.
+struct Stored {
+  const Checkpoint& checkpoint;
+  DType dtype;                // of the model's plain weights
+  std::string module_prefix;  // what configs put before a tensor's module name
+
+  struct Module {
+    const StoredTensor* tensor;
+    std::string name;
+    Scheme scheme;
+  };
+  // The modules with integer or FP8 tensors named module + suffix, and the recipe's scheme for
+  // each.
+  std::vector<Module> packed_modules(const Recipe& recipe,
+                                     const std::vector<std::string_view>& suffixes) const;
+  const StoredTensor& require_scales(const std::string& name, const StoredTensor& codes) const;
+  // A layer with a byte for each weight, whose scheme follows from the shape of its scales.
+  Layer byte_layer(const StoredTensor& codes, Scheme scheme, const std::string& scale_suffix) const;
+};
+
+[[noreturn]] void fail_misfit(const StoredTensor& tensor, const Scheme& scheme);
+
+// What is being written, for the manifest.
+struct Contents {
+  struct Entry {
+    const Layer* layer;  // compressed, or a matrix in float that a runtime might take for one
+    std::string module;  // as configs name it
+    size_t source_shard;
+    bool usual;  // the format compresses its kind by default
+    bool is_head;
+  };
+
+  std::vector<Entry> entries;
+  Scheme scheme;  // the commonest
+  std::string method;
+  Json carried;
+  std::string source_name;
+  std::string component;
+  bool adaln_quantized = false;
+};
+
+// "model.layers.3.mlp.experts" for any module of that layer's experts, else "".
+std::string experts_of(const std::string& module);
+
+// Whether a runtime takes a layer, as far as the format and the scheme decide.
+struct Support {
+  enum class Level { Yes, WithCare, No };
+
+  Level level = Level::Yes;
+  std::string note;
+};
+
+// For integer weights in vLLM, whose kernels take only some group sizes.
+Support marlin_support(const Scheme& scheme);
+
+// A kind of checkpoint. Formats have no state. One that is only read leaves out the second half.
+class Format {
+ public:
+  enum class Scope { Linears, LinearsAndMtp, AllMatrices };
+
+  struct Traits {
+    std::string_view name;
+    bool writable = false;
+    // Runtimes load each layer as a module: it is stored [outputs, inputs], an expert at a time,
+    // in whole groups, and shares its scheme with the layers that are fused with it.
+    bool has_modules = true;
+    Scope scope = Scope::Linears;  // what is compressed by default
+    Scheme scheme;                 // the default
+  };
+
+  explicit Format(Traits traits) : traits_(traits) {}
+  virtual ~Format() = default;
+  const Traits& traits() const { return traits_; }
+  std::string name() const { return std::string(traits_.name); }
+
+  virtual bool claims(const Json& manifest) const = 0;
+  virtual Recipe read_recipe(const Json& manifest) const = 0;
+  virtual std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const = 0;
+  virtual Support in_transformers(const Layer& layer) const;
+  virtual Support in_vllm(const Layer& layer) const;
+
+  // These two finish the sentences "the format ..." and "it has ...", or are empty if all is well.
+  virtual std::string scheme_fault(const Scheme& scheme) const;
+  virtual std::string shape_fault(const Layer& layer) const;
+  // The type of a new layer's scales. Recoded ones have `existing`, to be kept where possible.
+  virtual DType scale_dtype(const Layer& layer, std::optional<DType> existing) const;
+  virtual const Layout* layout(const Scheme& scheme, bool any_asymmetric) const;
+  // The manifests by file name. One named "" goes into config.json as quantization_config.
+  virtual std::map<std::string, Json> describe(const Contents& contents) const;
+
+ private:
+  Traits traits_;
+};
+
+std::span<const Format* const> all_formats();
+const Format& format_named(std::string_view name);  // a writable one, or a usage error
+const Format* format_claiming(const Json& manifest);
+
+const Format& auto_round_format();
+const Format& compressed_tensors_format();
+const Format& gptq_format();
+const Format& groupwise_int_format();
+const Format& fp8_perrow_format();
+const Format& fp8_block_format();
+const Format& awq_format();
+
+}  // namespace bitpress

@@ -1,0 +1,156 @@
+// Plain GPTQ checkpoints, with GPTQModel's `dynamic` rules for layers that differ.
+
+#include <set>
+
+#include "base/error.h"
+#include "base/regex.h"
+#include "base/strings.h"
+#include "formats/gptq_layout.h"
+
+namespace bitpress {
+namespace {
+
+Scheme read_scheme(const Json& entry, Scheme scheme) {
+  check_spelling(entry, {"bits", "group_size", "sym", "desc_act", "dynamic", "lm_head"});
+  scheme.symmetric = bool_member(entry, "sym").value_or(scheme.symmetric);
+  return checked_scheme(scheme, int_member(entry, "bits").value_or(scheme.bits),
+                        int_member(entry, "group_size").value_or(scheme.group_size));
+}
+
+// vLLM matches these rules against its own names, which have other prefixes and fused layers.
+std::string rule_for(const std::string& module) {
+  static const std::map<std::string_view, std::string_view> kFused{
+      {"q_proj", "qkv_proj"},
+      {"gate_proj", "gate_up_proj"},
+      {"in_proj_qkv", "in_proj_qkvz"},
+      {"in_proj_b", "in_proj_ba"},
+  };
+  const std::string experts = experts_of(module);
+  std::string_view name = experts.empty() ? module : experts;
+  const bool renamed =
+      name.starts_with("model.language_model.") || name.starts_with("model.visual.");
+  if (renamed) name.remove_prefix(name.starts_with("model.visual.") ? 6 : 21);
+  const std::string start = renamed ? R"((?!mtp\.)(.*\.)?)" : "";
+  if (!experts.empty()) return start + escape_regex(name) + R"((\.|$))";
+  const size_t leaf = name.rfind('.') + 1;
+  const auto fused = kFused.find(name.substr(leaf));
+  if (fused == kFused.end()) return start + escape_regex(name) + "$";
+  return fmt::format("{}{}({}|{})$", start, escape_regex(name.substr(0, leaf)), fused->first,
+                     fused->second);
+}
+
+class Gptq : public Format {
+ public:
+  Gptq() : Format({.name = "gptq", .writable = true}) {}
+
+  bool claims(const Json& manifest) const override {
+    const Json& method = member(manifest, "quant_method");
+    return method == "gptq" || (method.is_null() && !member(manifest, "desc_act").is_null());
+  }
+
+  Recipe read_recipe(const Json& manifest) const override {
+    Recipe recipe{.format = this, .scheme = read_scheme(manifest, {})};
+    for (const auto& item : member(manifest, "dynamic").items()) {
+      std::string_view key = item.key();
+      const bool skip = key.starts_with("-:");
+      if (skip || key.starts_with("+:")) key.remove_prefix(2);
+      Rule& rule = recipe.rules.emplace_back(Rule{std::string(key), Rule::Match::Start});
+      if (!skip && int_member(item.value(), "bits").value_or(0) < 16) {
+        rule.scheme = read_scheme(item.value(), recipe.scheme);
+      }
+    }
+    if (bool_member(manifest, "lm_head").value_or(false)) {
+      recipe.rules.push_back({"lm_head$", Rule::Match::Search, recipe.scheme});
+    }
+    for (const Json& step : member(manifest, "modules_in_block_to_quantize")) {
+      recipe.covers_the_rest = false;
+      for (const Json& name : step) {
+        if (!name.is_string()) fail("\"modules_in_block_to_quantize\" must list names");
+        recipe.rules.push_back({name.get<std::string>(), Rule::Match::NameOrPart, recipe.scheme});
+      }
+    }
+    return recipe;
+  }
+
+  std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const override {
+    const std::string version =
+        lower(string_member(manifest, "checkpoint_format")
+                  .value_or(string_member(manifest, "format").value_or("gptq")));
+    if (version != "gptq" && version != "gptq_v2") {
+      fail("the GPTQ packing \"{}\" is not supported; start from the float checkpoint", version);
+    }
+    const Zeros old =
+        member(manifest, "autoround_version").is_null() ? Zeros::MinusOne : Zeros::Borrowed;
+    return find_gptq_layers(stored, read_recipe(manifest), version == "gptq" ? old : Zeros::True,
+                            false);
+  }
+
+  Support in_transformers(const Layer& /*layer*/) const override {
+    return {Support::Level::Yes, "needs the optimum and gptqmodel packages"};
+  }
+
+  Support in_vllm(const Layer& layer) const override {
+    const Scheme& scheme = *layer.scheme;
+    if (!scheme.symmetric || (scheme.bits != 4 && scheme.bits != 8)) {
+      return {Support::Level::No, "it reads only symmetric 4- and 8-bit GPTQ checkpoints"};
+    }
+    return marlin_support(scheme);
+  }
+
+  std::string scheme_fault(const Scheme& scheme) const override {
+    return gptq_scheme_fault(scheme);
+  }
+  std::string shape_fault(const Layer& layer) const override { return gptq_shape_fault(layer); }
+
+  // The first version of the format stores z - 1, and so cannot hold a zero point of 0.
+  const Layout* layout(const Scheme& /*scheme*/, bool any_asymmetric) const override {
+    return gptq_layout(any_asymmetric ? Zeros::True : Zeros::MinusOne, true);
+  }
+
+  std::map<std::string, Json> describe(const Contents& contents) const override {
+    Json dynamic = Json::object();
+    std::set<std::string> written;
+    bool head = false;
+    bool asymmetric = false;
+    for (const Contents::Entry& entry : contents.entries) {
+      const std::optional<Scheme>& scheme = entry.layer->scheme;
+      head |= entry.is_head && scheme;
+      asymmetric |= scheme && !scheme->symmetric;
+      if (scheme ? same_rounding(*scheme, contents.scheme) : entry.is_head) continue;
+      const std::string key = (scheme ? "+:" : "-:") + rule_for(entry.module);
+      if (!written.insert(key).second) continue;
+      append(dynamic, key,
+             scheme ? Json{{"bits", scheme->bits},
+                           {"group_size", scheme->group_size},
+                           {"sym", scheme->symmetric}}
+                    : Json::object());
+    }
+    const auto in_mtp = [](const Contents::Entry& entry) {
+      return entry.module.starts_with("mtp.");
+    };
+    const auto& all = contents.entries;
+    if (std::any_of(all.begin(), all.end(), in_mtp) &&
+        std::none_of(all.begin(), all.end(),
+                     [&](const auto& e) { return in_mtp(e) && e.layer->scheme; })) {
+      append(dynamic, "-:.*mtp.*", Json::object());  // the very key that vLLM looks for
+    }
+    Json manifest{{"quant_method", "gptq"},
+                  {"checkpoint_format", asymmetric ? "gptq_v2" : "gptq"},
+                  {"bits", contents.scheme.bits},
+                  {"group_size", contents.scheme.group_size},
+                  {"sym", contents.scheme.symmetric},
+                  {"desc_act", false},
+                  {"lm_head", head}};
+    if (!dynamic.empty()) manifest["dynamic"] = std::move(dynamic);
+    return {{"", manifest}, {"quantize_config.json", manifest}};
+  }
+};
+
+}  // namespace
+
+const Format& gptq_format() {
+  static const Gptq format;
+  return format;
+}
+
+}  // namespace bitpress

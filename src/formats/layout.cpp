@@ -1,0 +1,106 @@
+#include "formats/layout.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace bitpress {
+
+std::string module_of(const std::string& name) {
+  return name.ends_with(".weight") ? name.substr(0, name.size() - 7) : name;
+}
+
+std::string storage_name(const Layer& layer) {
+  return layer.scheme ? scheme_name(*layer.scheme) : std::string(dtype_name(layer.dtype));
+}
+
+Layer plain_layer(TensorSpec tensor) {
+  Layer layer{std::move(tensor)};
+  layer.cols = layer.shape.empty() ? 1 : layer.shape.back();
+  layer.rows = layer.cols == 0 ? 0 : element_count(layer.shape) / layer.cols;
+  return layer;
+}
+
+Part row_major_part(TensorSpec tensor, size_t step_rows) {
+  const size_t row_bytes =
+      (tensor.shape.empty() ? 1 : tensor.shape.back()) * dtype_bits(tensor.dtype) / 8;
+  return {std::move(tensor), 1, step_rows, row_bytes};
+}
+
+Part transposed_part(TensorSpec tensor, size_t step_rows, size_t step_bytes) {
+  const size_t segments = tensor.shape.front();
+  return {std::move(tensor), segments, step_rows, step_bytes};
+}
+
+Part whole_part(TensorSpec tensor) {
+  const size_t bytes = tensor.bytes();
+  return {std::move(tensor), 1, Part::kAllRows, bytes};
+}
+
+std::vector<Part> parts_of(const Layer& layer) {
+  if (layer.layout != nullptr) return layer.layout->parts(layer);
+  return {row_major_part(static_cast<const TensorSpec&>(layer))};
+}
+
+void read_group_index(const Layer& layer, const std::byte* index, Tile& tile) {
+  const auto* groups = reinterpret_cast<const uint32_t*>(index);
+  const size_t group_cols = tile.scheme.group_cols(tile.cols);
+  bool in_order = true;
+  for (size_t k = 0; k < tile.cols; ++k) {
+    if (groups[k] >= tile.groups) {
+      fail_tensor({}, layer.name, "has a g_idx that names a missing group; download it again");
+    }
+    in_order = in_order && k - groups[k] * group_cols < group_cols;
+  }
+  if (!in_order) tile.group_of.assign(groups, groups + tile.cols);
+}
+
+void Strip::reset(std::span<const Part> parts, size_t first_row, size_t rows) {
+  parts_ = parts;
+  first_row_ = first_row;
+  windows_.clear();
+  size_t total = 0;
+  for (const Part& part : parts) {
+    const size_t begin = first_row / part.step_rows * part.step_bytes;
+    const size_t end = std::min(ceil_div(first_row + rows, part.step_rows) * part.step_bytes,
+                                part.segment_bytes());
+    windows_.push_back({total, begin, end - begin});
+    total += round_up((end - begin) * part.segments, 64);
+  }
+  bytes_.resize(total);
+}
+
+size_t Strip::offset(size_t part, size_t row) const {
+  const Window& window = windows_[part];
+  return window.start + row / parts_[part].step_rows * parts_[part].step_bytes - window.begin;
+}
+
+// Calls move(offset in memory, offset in the part, bytes) for each contiguous run.
+template <class Move>
+void Strip::each_run(size_t part, const Move& move) const {
+  const Window& window = windows_[part];
+  const size_t segment_bytes = parts_[part].segment_bytes();
+  if (window.length == segment_bytes) return move(window.start, 0, parts_[part].bytes());
+  for (size_t i = 0; i < parts_[part].segments; ++i) {
+    move(window.start + i * window.length, i * segment_bytes + window.begin, window.length);
+  }
+}
+
+void Strip::read(std::span<const Place> places) {
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    each_run(i, [&](size_t here, uint64_t there, size_t bytes) {
+      places[i].file->read(places[i].offset + there, bytes_.data() + here, bytes);
+    });
+  }
+}
+
+void Strip::write(std::span<const Place> places) const {
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    if (parts_[i].step_rows == Part::kAllRows && first_row_ > 0) continue;
+    each_run(i, [&](size_t here, uint64_t there, size_t bytes) {
+      places[i].file->write(places[i].offset + there, bytes_.data() + here, bytes);
+    });
+  }
+}
+
+}  // namespace bitpress

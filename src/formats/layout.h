@@ -1,0 +1,113 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/dtype.h"
+#include "io/file.h"
+#include "quant/tile.h"
+
+namespace bitpress {
+
+class Layout;
+
+// A tensor's name without ".weight".
+std::string module_of(const std::string& name);
+
+// A tensor as the model knows it (name, dtype and shape), and the matrix that is stored for it.
+struct Layer : TensorSpec {
+  size_t rows = 0;
+  size_t cols = 0;
+  bool transposed = false;       // the matrix is the tensor's transpose, not its rows
+  std::optional<Scheme> scheme;  // unset: plain numbers
+  const Layout* layout = nullptr;
+
+  std::string module() const { return module_of(name); }
+};
+
+// The scheme's name, or the dtype's.
+std::string storage_name(const Layer& layer);
+
+// A plain layer whose matrix has a row for each run of the tensor's last axis.
+Layer plain_layer(TensorSpec tensor);
+
+// One of the tensors that store a layer, and where in it the layer's rows lie. The tensor is
+// `segments` equal runs of bytes, and in each run every `step_rows` rows take `step_bytes`:
+//
+//   row-major:   [ rows 0 1 2 3 ...                        ]   one segment
+//   transposed:  [ rows 0 1 2 3 ... ][ rows 0 1 2 3 ... ]...   a segment for each stored row
+struct Part : TensorSpec {
+  static constexpr size_t kAllRows = size_t{1} << 48;
+
+  size_t segments = 1;
+  size_t step_rows = 1;
+  size_t step_bytes = 0;
+
+  size_t segment_bytes() const { return bytes() / segments; }
+};
+
+Part row_major_part(TensorSpec tensor, size_t step_rows = 1);
+Part transposed_part(TensorSpec tensor, size_t step_rows, size_t step_bytes);
+Part whole_part(TensorSpec tensor);  // belongs to no row in particular
+
+// Where a part's first byte lies.
+struct Place {
+  const File* file = nullptr;
+  uint64_t offset = 0;
+};
+
+// The stored bytes of a range of a layer's rows, in memory.
+class Strip {
+ public:
+  void reset(std::span<const Part> parts, size_t first_row, size_t rows);
+  void read(std::span<const Place> places);
+  // Strips that are written must start at a multiple of kRowAlignment.
+  void write(std::span<const Place> places) const;
+
+  // The step that holds `row`, in the part's first segment; the next segment is stride() further.
+  std::byte* at(size_t part, size_t row) { return bytes_.data() + offset(part, row); }
+  const std::byte* at(size_t part, size_t row) const { return bytes_.data() + offset(part, row); }
+  size_t stride(size_t part) const { return windows_[part].length; }
+
+ private:
+  struct Window {
+    size_t start;   // in bytes_
+    size_t begin;   // within each segment of the part
+    size_t length;  // of each segment's share
+  };
+
+  size_t offset(size_t part, size_t row) const;
+  template <class Move>
+  void each_run(size_t part, const Move& move) const;
+
+  std::span<const Part> parts_;
+  std::vector<Window> windows_;
+  size_t first_row_ = 0;
+  Buffer<std::byte> bytes_;
+};
+
+// Tiles start at multiples of kTileRows, and written strips at multiples of kRowAlignment.
+constexpr size_t kTileRows = 32;
+constexpr size_t kRowAlignment = 128;
+
+// How a matrix lies in stored tensors. Layouts have no state, and only touch memory.
+class Layout {
+ public:
+  virtual ~Layout() = default;
+  virtual std::vector<Part> parts(const Layer& layer) const = 0;
+  // `row` is the layer's row at which the tile starts.
+  virtual void pack(const Layer& layer, const Tile& tile, size_t row, Strip& strip) const = 0;
+  // The tile has been reset() to the rows that are wanted.
+  virtual void unpack(const Layer& layer, const Strip& strip, size_t row, Tile& tile) const = 0;
+};
+
+// The tensors that store any layer: a plain one is its own only part.
+std::vector<Part> parts_of(const Layer& layer);
+
+// Sets the tile's group_of from a stored I32 index, unless that says the usual runs of columns.
+void read_group_index(const Layer& layer, const std::byte* index, Tile& tile);
+
+}  // namespace bitpress

@@ -1,0 +1,94 @@
+#include "formats/manifest.h"
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "io/text_file.h"
+
+namespace bitpress {
+namespace {
+
+constexpr std::array kConfigKeys{"quantization_config", "compression_config"};
+
+const Json& manifest_in(const Json& config) {
+  for (const Json* holder : {&config, &member(config, "text_config")}) {
+    for (const char* key : kConfigKeys) {
+      if (!member(*holder, key).is_null()) return member(*holder, key);
+    }
+  }
+  return member(config, kConfigKeys[0]);
+}
+
+// Tokenizer files are large, and parsing them would take longer than quantizing a small model.
+bool may_be_manifest(const std::string& name) {
+  return name.ends_with(".json") && name != "config.json" && !contains(name, "token") &&
+         !contains(name, "vocab") && !name.ends_with("index.json");
+}
+
+Json parse_if_manifest(const fs::path& path) {
+  const std::string text = read_file(path);
+  const bool by_name = path.filename().string().starts_with("quant");
+  if (!by_name && !contains(text, "-v1\"")) return {};
+  return parse_json(text, path);
+}
+
+}  // namespace
+
+Manifest find_manifest(const Checkpoint& checkpoint) {
+  const Location& location = checkpoint.location();
+  Manifest manifest{.json = manifest_in(checkpoint.config()),
+                    .path = location.folder() / "config.json"};
+  manifest.format = format_claiming(manifest.json);
+  if (manifest.format == nullptr && !manifest.json.empty()) {
+    fail_file(
+        manifest.path,
+        "the quantization method {} is not supported; start from the model's float checkpoint",
+        member(manifest.json, "quant_method").dump());
+  }
+  for (const std::string& file : location.side_files) {
+    const fs::path folder = fs::path(file).parent_path();
+    const bool beside = folder == location.component;
+    if (!(beside || folder.empty()) || !may_be_manifest(fs::path(file).filename().string()))
+      continue;
+    Json json = parse_if_manifest(location.root / file);
+    const Format* format = format_claiming(json);
+    if (format == nullptr || (!beside && member(json, "component") != location.component)) continue;
+    manifest.files.push_back(file);
+    if (manifest.format != nullptr) continue;
+    manifest.format = format;
+    manifest.json = std::move(json);
+    manifest.path = location.root / file;
+  }
+  return manifest;
+}
+
+Json read_recipe_file(const fs::path& path) {
+  const Json json = parse_json(read_text_file(path), path);
+  return manifest_in(json).is_null() ? json : manifest_in(json);
+}
+
+Recipe load_recipe(const fs::path& path) {
+  const Json manifest = read_recipe_file(path);
+  const Format* format = format_claiming(manifest);
+  if (format == nullptr) {
+    fail_file(
+        path,
+        "is not a recipe: it has no known \"quant_method\" or \"format\"; use the manifest or "
+        "config.json of a compressed checkpoint");
+  }
+  try {
+    Recipe recipe = format->read_recipe(manifest);
+    recipe.judge({});  // compiles its patterns
+    return recipe;
+  } catch (const Error& error) {
+    fail_file(path, "{}", error.what());
+  }
+}
+
+bool remove_manifest(Json& config) {
+  if (!config.is_object()) return false;
+  size_t removed = 0;
+  for (const char* key : kConfigKeys) removed += config.erase(key);
+  return (config.contains("text_config") && remove_manifest(config["text_config"])) || removed > 0;
+}
+
+}  // namespace bitpress

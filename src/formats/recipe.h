@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "quant/scheme.h"
+
+namespace bitpress {
+
+class Format;
+
+// One entry of a manifest: the modules that it names take its scheme, or stay in float.
+struct Rule {
+  enum class Match {
+    Name,        // the module's whole name
+    NameOrPart,  // that, or if the model has no such module, any name that contains the key
+    Search,      // a regular expression, anywhere in the name
+    Start,       // a regular expression, from the name's start
+  };
+
+  std::string key;
+  Match match = Match::Name;
+  std::optional<Scheme> scheme;
+  bool beats_names = false;  // else a whole name wins, and then the first rule that matches
+};
+
+// What a recipe says of one module.
+struct Verdict {
+  enum class By { Default, Pattern, Name };
+
+  std::optional<Scheme> scheme;
+  By by = By::Default;
+};
+
+// Any tool's manifest, in common terms.
+struct Recipe {
+  const Format* format = nullptr;
+  std::string method;  // empty: the default
+  std::vector<Rule> rules;
+  Scheme scheme;                    // the usual one
+  bool covers_the_rest = true;      // modules that no rule names take `scheme`...
+  std::vector<std::string> blocks;  // ...if this is empty or they start with one of these
+  std::string component;
+  bool quantize_adaln = false;
+  Json carried;  // fields that mean nothing here, to be written again
+
+  struct Verdicts {
+    std::vector<Verdict> of_modules;
+    std::vector<std::string> unused_keys;
+  };
+  Verdicts judge(const std::vector<std::string>& modules) const;
+};
+
+// Refuses a key of `object` that looks like a misspelling of a known one.
+void check_spelling(const Json& object, const std::vector<std::string_view>& known);
+
+// Refuses bits and group sizes that no format holds.
+Scheme checked_scheme(Scheme scheme, int64_t bits, int64_t group_size);
+// The scheme with a scale for each block of [rows, columns].
+Scheme with_block(Scheme scheme, const Json& block);
+
+}  // namespace bitpress

@@ -1,0 +1,89 @@
+#include "io/journal.h"
+
+#include <fstream>
+#include <sstream>
+#include <vector>
+
+#include "base/error.h"
+
+namespace bitpress {
+namespace {
+
+constexpr std::string_view kUnknownBoot = "unknown";
+
+std::string boot_id() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id.empty() ? std::string(kUnknownBoot) : id;
+}
+
+// Replaces the journal in one step, so that a kill now loses nothing.
+fs::path rewritten(const fs::path& path, const std::string& job, const Journal::Pieces& finished) {
+  std::string text = fmt::format("bitpress {} {}\n", job, boot_id());
+  for (const auto& [piece, count] : finished) text += fmt::format("{} {}\n", piece, count);
+  const fs::path fresh = path.string() + ".new";
+  const File file(fresh, File::Mode::Write);
+  file.truncate(0);
+  file.write(0, text.data(), text.size());
+  fs::rename(fresh, path);
+  return path;
+}
+
+}  // namespace
+
+Journal::Pieces Journal::read(const fs::path& path, const std::string& job) {
+  if (!fs::is_regular_file(path)) return {};
+  std::string text = read_file(path);
+  text.resize(text.rfind('\n') + 1);  // a line without its end may be cut short
+  std::istringstream in(text);
+  std::string word;
+  std::string its_job;
+  std::string its_boot;
+  if (!(in >> word >> its_job >> its_boot) || its_job != job) return {};
+
+  std::vector<std::pair<size_t, uint64_t>> pieces;
+  size_t synced = 0;
+  for (uint64_t number = 0; in >> word >> number;) {
+    size_t piece = 0;
+    if (word == "synced") {
+      synced = number;
+    } else if (std::istringstream(word) >> piece) {
+      pieces.emplace_back(piece, number);
+    } else {
+      break;
+    }
+  }
+  if (its_boot != boot_id() || its_boot == kUnknownBoot) {
+    pieces.resize(std::min(synced, pieces.size()));
+  }
+  return {pieces.begin(), pieces.end()};
+}
+
+Journal::Journal(const fs::path& path, const std::string& job, const Pieces& finished)
+    : file_(rewritten(path, job, finished), File::Mode::Write),
+      size_(file_.size()),
+      pieces_(finished.size()) {}
+
+void Journal::append(const std::string& lines) {
+  file_.write(size_, lines.data(), lines.size());
+  size_ += lines.size();
+}
+
+void Journal::add(size_t piece, uint64_t count) {
+  const std::lock_guard lock(mutex_);
+  append(fmt::format("{} {}\n", piece, count));
+  ++pieces_;
+}
+
+void Journal::sync(const std::function<void()>& sync_data) {
+  std::unique_lock lock(mutex_);
+  const size_t written = pieces_;
+  lock.unlock();
+  sync_data();
+  lock.lock();
+  append(fmt::format("synced {}\n", written));
+  lock.unlock();
+  file_.sync();
+}
+
+}  // namespace bitpress

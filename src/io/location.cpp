@@ -1,0 +1,128 @@
+#include "io/location.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "io/file_kinds.h"
+#include "io/hub.h"
+
+namespace bitpress {
+namespace {
+
+std::string folder_of(const std::string& path) { return fs::path(path).parent_path().string(); }
+
+[[noreturn]] void refuse_pickle(const fs::path& file) {
+  fail_file(file,
+            "is a pickle file, which can run code when read; if you trust it, load it with "
+            "transformers and call save_pretrained() to get safetensors");
+}
+
+// Follows links, as a cache snapshot is made of them; one that leads nowhere is still listed.
+void list_files(const fs::path& root, const fs::path& relative, int depth_left,
+                std::vector<std::string>& files) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(root / relative)) {
+    const fs::path path = relative / entry.path().filename();
+    if (file_kind(path.string()) == FileKind::Hidden) continue;
+    std::error_code broken_link;
+    if (entry.is_directory(broken_link)) {
+      if (depth_left > 0) list_files(root, path, depth_left - 1, files);
+    } else if (entry.is_regular_file(broken_link) || !entry.exists(broken_link)) {
+      files.push_back(path.string());
+    }
+  }
+}
+
+void sort_files(Location& location, const std::vector<std::string>& files) {
+  const bool pipeline = is_pipeline(location);
+  std::set<std::string> with_safetensors;
+  for (const std::string& file : files) {
+    if (file_kind(file) == FileKind::Safetensors) with_safetensors.insert(folder_of(file));
+  }
+  for (const std::string& file : files) {
+    const FileKind kind = file_kind(file);
+    const std::string folder = folder_of(file);
+    const bool ours = kind == FileKind::Safetensors || kind == FileKind::Index;
+    if (folder == location.component && !(pipeline && folder.empty())) {
+      if (kind == FileKind::Pickle && !with_safetensors.contains(folder)) {
+        refuse_pickle(location.root / file);
+      }
+      (ours                     ? location.weight_files
+       : kind == FileKind::Side ? location.side_files
+                                : location.left_out)
+          .push_back(file);
+      continue;
+    }
+    // Weights in another folder belong to another module, unless they repeat its safetensors.
+    const bool only_copy = kind == FileKind::Pickle && !with_safetensors.contains(folder);
+    const bool keep =
+        kind == FileKind::Side || (!folder.empty() && (ours || (pipeline && only_copy)));
+    (keep ? location.side_files : location.left_out).push_back(file);
+  }
+}
+
+Location locate_file(const fs::path& file) {
+  if (file_kind(file.filename().string()) == FileKind::Pickle) refuse_pickle(file);
+  Location location{.root = file.has_parent_path() ? file.parent_path() : ".", .lone_file = file};
+  location.name = file.stem().string();
+  location.weight_files = {file.filename().string()};
+  // Its neighbours belong to it only if the folder is a model's.
+  if (fs::exists(location.root / "config.json")) {
+    list_files(location.root, "", 0, location.side_files);
+    std::erase_if(location.side_files,
+                  [](const std::string& name) { return file_kind(name) != FileKind::Side; });
+    std::sort(location.side_files.begin(), location.side_files.end());
+  }
+  return location;
+}
+
+}  // namespace
+
+bool is_pipeline(const Location& location) {
+  return location.lone_file.empty() && fs::exists(location.root / "model_index.json");
+}
+
+std::vector<std::string> components_of(const Location& location) {
+  std::set<std::string> names;
+  for (const auto* files : {&location.weight_files, &location.side_files}) {
+    for (const std::string& file : *files) {
+      if (file_kind(file) == FileKind::Safetensors) names.insert(folder_of(file));
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+Location locate(const std::string& model, const std::string& component, const RunOptions& run) {
+  Location location;
+  if (fs::is_regular_file(model)) {
+    location = locate_file(model);
+  } else {
+    if (fs::is_directory(model)) {
+      location.root = model;
+      fs::path whole = fs::absolute(model).lexically_normal();
+      location.name = (whole.has_filename() ? whole : whole.parent_path()).filename().string();
+    } else if (is_hub_id(model) && file_kind(model) != FileKind::Safetensors) {
+      location.root = fetch_from_hub(model, run);
+      location.name = model.substr(0, model.find('@'));
+    } else {
+      fail_file(model,
+                "no such file or folder; name a model folder, a .safetensors file or a hub id");
+    }
+    location.component = component;
+    std::vector<std::string> files;
+    list_files(location.root, "", 8, files);
+    std::sort(files.begin(), files.end());
+    sort_files(location, files);
+  }
+  if (!component.empty() && !is_pipeline(location)) {
+    fail_usage("--component needs a pipeline folder, and {} has no model_index.json", model);
+  }
+  if (!component.empty() && location.weight_files.empty()) {
+    fail_usage("{} has no component \"{}\" with safetensors weights; it has {}", model, component,
+               list_some(components_of(location), 20));
+  }
+  return location;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "bitpress/run.h"
+
+namespace bitpress {
+
+// Where a MODEL argument leads. Paths in the lists are relative to `root`, and sorted.
+struct Location {
+  std::filesystem::path root;       // the folder that is mirrored in the output
+  std::string component;            // a pipeline's part, else empty
+  std::filesystem::path lone_file;  // set if MODEL is one file
+  std::string name;                 // the hub id, or the folder's own name
+
+  std::vector<std::string> weight_files;  // candidates for the checkpoint's shards and index
+  std::vector<std::string> side_files;    // to be copied, other components' weights included
+  std::vector<std::string> left_out;      // other copies of the weights
+
+  std::filesystem::path folder() const { return component.empty() ? root : root / component; }
+  std::string in_folder(const std::string& file) const {
+    return component.empty() ? file : component + "/" + file;
+  }
+};
+
+// Resolves a folder, a file or a hub id, downloading the last. For a pipeline, an empty
+// `component` leaves `component` and `weight_files` empty: see components_of().
+Location locate(const std::string& model, const std::string& component, const RunOptions& run);
+
+bool is_pipeline(const Location& location);
+// The parts of a pipeline that hold safetensors weights.
+std::vector<std::string> components_of(const Location& location);
+
+}  // namespace bitpress

@@ -1,0 +1,111 @@
+#include "pipeline/pieces.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "base/error.h"
+
+namespace bitpress {
+namespace {
+
+constexpr uint64_t kCopyBytes = 8 << 20;
+constexpr uint64_t kRowMajorBytes = 8 << 20;
+constexpr uint64_t kTransposedBytes = 24 << 20;  // all in memory at once, for long writes
+
+void add_bytes(Piece::Kind kind, size_t index, uint64_t bytes, std::vector<Piece>& pieces) {
+  for (uint64_t at = 0; at < bytes; at += kCopyBytes) {
+    const uint64_t count = std::min(kCopyBytes, bytes - at);
+    pieces.push_back({kind, index, at, count, count});
+  }
+}
+
+void add_rows(const Job& job, size_t index, std::vector<Piece>& pieces) {
+  const Layer& layer = job.layer;
+  const Weight& weight = *job.source.weight;
+  const bool across = job.parts[0].segments > 1 || job.source.transposed;
+  const size_t count = ceil_div(job.parts[0].bytes(), across ? kTransposedBytes : kRowMajorBytes);
+  const size_t step = round_up(ceil_div(layer.rows, count), kRowAlignment);
+  const double row_bytes =
+      static_cast<double>(weight.stored_bytes()) / (weight.rows * weight.cols) * layer.cols;
+  for (size_t row = 0; row < layer.rows; row += step) {
+    const size_t rows = std::min(step, layer.rows - row);
+    pieces.push_back(
+        {Piece::Kind::Rows, index, row, rows, static_cast<uint64_t>(rows * row_bytes)});
+  }
+}
+
+uint64_t source_bytes(const std::vector<Piece>& pieces) {
+  uint64_t total = 0;
+  for (const Piece& piece : pieces) total += piece.source_bytes;
+  return total;
+}
+
+// Spreads the copies evenly among the computed pieces, which keeps the disk and the cores busy at
+// once, and the threads from queueing for one file's write lock.
+std::vector<Piece> interleave(const std::vector<Piece>& computed,
+                              const std::vector<Piece>& copied) {
+  const double ratio =
+      static_cast<double>(source_bytes(copied)) / std::max<uint64_t>(1, source_bytes(computed));
+  std::vector<Piece> pieces;
+  auto copy = copied.begin();
+  double owed = 0;
+  for (const Piece& piece : computed) {
+    pieces.push_back(piece);
+    for (owed += ratio * piece.source_bytes; owed > 0 && copy != copied.end(); ++copy) {
+      pieces.push_back(*copy);
+      owed -= copy->source_bytes;
+    }
+  }
+  pieces.insert(pieces.end(), copy, copied.end());
+  return pieces;
+}
+
+}  // namespace
+
+std::vector<Piece> pieces_of(const Plan& plan) {
+  std::vector<Piece> computed;
+  std::vector<Piece> copied;
+  for (size_t i = 0; i < plan.files.size(); ++i) {
+    if (!plan.files[i].copy_from.empty())
+      add_bytes(Piece::Kind::FileBytes, i, plan.files[i].size, copied);
+  }
+  for (size_t i = 0; i < plan.jobs.size(); ++i) {
+    const Job& job = plan.jobs[i];
+    if (job.action == Job::Action::Copy) {
+      add_bytes(Piece::Kind::TensorBytes, i, job.layer.bytes(), copied);
+    } else if (job.action != Job::Action::Omit) {
+      add_rows(job, i, computed);
+    }
+  }
+  return interleave(computed, copied);
+}
+
+std::string fingerprint(const Plan& plan) {
+  const std::unique_ptr<XXH3_state_t, XXH_errorcode (*)(XXH3_state_t*)> state(XXH3_createState(),
+                                                                              XXH3_freeState);
+  XXH3_128bits_reset(state.get());
+  const auto add = [&](const std::string& text) {
+    XXH3_128bits_update(state.get(), text.c_str(), text.size() + 1);
+  };
+  const auto add_file = [&](const fs::path& path) {
+    add(fmt::format("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
+                    fs::last_write_time(path).time_since_epoch().count()));
+  };
+
+  add(fmt::format("{} {} {}", version(), plan.command, plan.method));
+  add(plan.source->manifest().json.dump());
+  add(plan.source->family().model_type);
+  for (const File& shard : plan.source->checkpoint().shards()) add_file(shard.path());
+  for (const OutputFile& file : plan.files) {
+    add(file.name);
+    add(file.head);
+    if (!file.copy_from.empty()) add_file(file.copy_from);
+  }
+  for (const Job& job : plan.jobs) add(job.layer.scheme ? scheme_name(*job.layer.scheme) : "");
+  const XXH128_hash_t hash = XXH3_128bits_digest(state.get());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace bitpress

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace bitpress {
+
+// The unit of work that a thread takes and the journal records. Pieces follow from the plan alone,
+// so any number of threads can resume any run.
+struct Piece {
+  enum class Kind : uint8_t { Rows, TensorBytes, FileBytes };
+
+  Kind kind;
+  size_t index;  // of the job, or of the side file among the plan's files
+  uint64_t first;
+  uint64_t count;
+  uint64_t source_bytes;
+};
+
+std::vector<Piece> pieces_of(const Plan& plan);
+
+// Differs whenever the bytes to be written might: by the plan, or by the source's files.
+std::string fingerprint(const Plan& plan);
+
+}  // namespace bitpress

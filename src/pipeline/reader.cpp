@@ -1,0 +1,115 @@
+#include "pipeline/reader.h"
+
+#include <algorithm>
+
+#include "quant/cast.h"
+
+namespace bitpress {
+namespace {
+
+// Rows that lie across the stored order are read many at a time, or the reads become tiny.
+constexpr size_t kWindowBytes = 16 << 20;
+
+size_t rows_in_window(size_t row_bytes) {
+  return round_up(std::max<size_t>(1, kWindowBytes / row_bytes), kRowAlignment);
+}
+
+}  // namespace
+
+void WeightReader::open(const Weight& weight, size_t end_row) {
+  weight_ = &weight;
+  parts_ = parts_of(weight);
+  places_.clear();
+  for (const StoredTensor* tensor : weight.stored)
+    places_.push_back({tensor->file, tensor->offset});
+  end_row_ = end_row;
+  least_rows_ =
+      parts_[0].segments == 1 ? 0 : rows_in_window(ceil_div(parts_[0].bytes(), weight.rows));
+  loaded_begin_ = loaded_end_ = 0;
+}
+
+void WeightReader::load(size_t row, size_t count) {
+  if (row >= loaded_begin_ && row + count <= loaded_end_) return;
+  loaded_begin_ = row;
+  loaded_end_ = std::max(row + count, std::min(row + least_rows_, end_row_));
+  strip_.reset(parts_, row, loaded_end_ - row);
+  strip_.read(places_);
+}
+
+Tile& WeightReader::codes(size_t row, size_t count) {
+  load(row, count);
+  tile_.reset(*weight_->scheme, count, weight_->cols);
+  weight_->layout->unpack(*weight_, strip_, row, tile_);
+  return tile_;
+}
+
+Rows WeightReader::numbers(size_t row, size_t count) {
+  const size_t cols = weight_->cols;
+  if (!weight_->scheme) {
+    load(row, count);
+    return {strip_.at(0, row), weight_->dtype, count, cols, cols * dtype_bytes(weight_->dtype)};
+  }
+  const Tile& tile = codes(row, count);
+  decoded_.resize(count * cols);
+  for (size_t r = 0; r < count; ++r) decode_row(tile, r, &decoded_[r * cols]);
+  return {decoded_.data(), DType::F32, count, cols, cols * sizeof(float)};
+}
+
+void ViewReader::open(const View& view, size_t cols, size_t end_row) {
+  view_ = view;
+  cols_ = cols;
+  end_row_ = end_row;
+  loaded_begin_ = loaded_end_ = 0;
+  reader_.open(*view.weight, view.first_row + (view.transposed ? cols : end_row));
+}
+
+Tile& ViewReader::codes(size_t row, size_t count) {
+  return reader_.codes(view_.first_row + row, count);
+}
+
+void ViewReader::load_transposed(size_t row, size_t count) {
+  if (row >= loaded_begin_ && row + count <= loaded_end_) return;
+  loaded_begin_ = row;
+  loaded_end_ =
+      std::max(row + count, std::min(row + rows_in_window(cols_ * sizeof(float)), end_row_));
+  const size_t rows = loaded_end_ - row;
+  transposed_.resize(rows * cols_);
+  widened_.resize(kTileRows * rows);
+  for (size_t k = 0; k < cols_; k += kTileRows) {
+    const Rows stored = reader_.numbers(view_.first_row + k, std::min(kTileRows, cols_ - k));
+    for (size_t r = 0; r < stored.rows; ++r) {
+      widen(stored.row(r) + (view_.first_col + row) * dtype_bytes(stored.dtype), stored.dtype,
+            &widened_[r * rows], rows);
+    }
+    transpose_words(widened_.data(), rows * sizeof(float), &transposed_[k], cols_ * sizeof(float),
+                    stored.rows, rows);
+  }
+}
+
+Rows ViewReader::numbers(size_t row, size_t count) {
+  if (!view_.transposed) return reader_.numbers(view_.first_row + row, count);
+  load_transposed(row, count);
+  return {&transposed_[(row - loaded_begin_) * cols_], DType::F32, count, cols_,
+          cols_ * sizeof(float)};
+}
+
+const float* ViewReader::floats(size_t row, size_t count) {
+  const Rows rows = numbers(row, count);
+  if (rows.dtype == DType::F32) return static_cast<const float*>(rows.data);
+  widen(rows.data, rows.dtype, widened_.resize(count * cols_), count * cols_);
+  return widened_.data();
+}
+
+std::vector<float> read_floats(const Matrix& matrix) {
+  const Layer& layer = matrix.layer;
+  std::vector<float> values(layer.rows * layer.cols);
+  ViewReader reader;
+  reader.open(matrix.view, layer.cols, layer.rows);
+  for (size_t row = 0; row < layer.rows; row += kTileRows) {
+    const size_t count = std::min(kTileRows, layer.rows - row);
+    std::copy_n(reader.floats(row, count), count * layer.cols, &values[row * layer.cols]);
+  }
+  return values;
+}
+
+}  // namespace bitpress

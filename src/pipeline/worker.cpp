@@ -1,0 +1,125 @@
+#include "pipeline/worker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "quant/cast.h"
+#include "quant/round.h"
+
+namespace bitpress {
+namespace {
+
+// A strip of a row-major layer is written while it is still in the cache.
+constexpr size_t kCachedStripBytes = 512 << 10;
+
+[[noreturn]] void fail_job(const Job& job, std::string_view problem) {
+  const Weight& weight = *job.source.weight;
+  fail_tensor(weight.path(), weight.name, "{}", problem);
+}
+
+}  // namespace
+
+void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
+                        std::span<const Place> places) {
+  const Layer& layer = job.layer;
+  const size_t end = first_row + rows;
+  const size_t tile_rows = layer.scheme && layer.scheme->block_rows > 1 ? kRowAlignment : kTileRows;
+  const size_t strip_rows =
+      job.parts[0].segments > 1
+          ? rows
+          : round_up(ceil_div(kCachedStripBytes * layer.rows, job.parts[0].bytes()), tile_rows);
+  reader_.open(job.source, layer.cols, end);
+  if (job.action == Job::Action::Quantize) guess_importance(job);
+
+  for (size_t strip = first_row; strip < end; strip += strip_rows) {
+    const size_t strip_end = std::min(strip + strip_rows, end);
+    strip_.reset(job.parts, strip, strip_end - strip);
+    for (size_t row = strip; row < strip_end; row += tile_rows) {
+      const size_t count = std::min(tile_rows, strip_end - row);
+      if (job.action == Job::Action::Quantize) {
+        quantize(job, row, count);
+      } else if (job.action == Job::Action::Recode) {
+        recode(job, row, count);
+      } else {
+        decode(job, row, count);
+      }
+    }
+    strip_.write(places);
+  }
+}
+
+// With no data, a column's input is taken to be as large as the gain of the norm before the layer.
+void Worker::guess_importance(const Job& job) {
+  importance_.clear();
+  const bool along_inputs =
+      job.layer.transposed || !is_conv1d(job.layer.module(), plan_.source->family());
+  const Weight* norm = plan_.source->norm_before(job.layer.module(), job.layer.cols);
+  if (plan_.method != "search" || norm == nullptr || !along_inputs) return;
+  importance_ = read_floats(as_tensor(*norm));
+  const float offset = plan_.source->family().offset_norms ? 1 : 0;
+  static const float P = getenv("P") ? atof(getenv("P")) : 2,
+                     FL = getenv("FL") ? atof(getenv("FL")) : 0.02;
+  for (float& gain : importance_) gain = std::pow(std::abs(gain + offset), P);
+  const double mean =
+      std::accumulate(importance_.begin(), importance_.end(), 0.0) / importance_.size();
+  if (!std::isnormal(mean)) return importance_.clear();
+  for (float& value : importance_) value = static_cast<float>(value / mean + FL);
+}
+
+void Worker::quantize(const Job& job, size_t row, size_t count) {
+  const Scheme& scheme = *job.layer.scheme;
+  ScaleSearch search;
+  if (plan_.method == "search") search = {search_candidates(scheme), importance_};
+  const RoundResult result = round_rows(reader_.numbers(row, count), scheme, search, tile_);
+  if (result == RoundResult::NotFinite) {
+    fail_job(job, "holds a NaN or an infinity; mend the source, or keep the tensor with --ignore");
+  }
+  if (result == RoundResult::ScaleOutOfRange) {
+    fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
+                              "with --ignore, or use more bits",
+                              dtype_name(scheme.scale_dtype)));
+  }
+  job.layer.layout->pack(job.layer, tile_, row, strip_);
+}
+
+void Worker::recode(const Job& job, size_t row, size_t count) {
+  Tile& tile = reader_.codes(row, count);
+  if (!tile.group_of.empty()) {
+    fail_job(job,
+             "has groups in activation order (g_idx), which cannot move to another format; "
+             "`bitpress quantize` can round it again");
+  }
+  tile.scheme = *job.layer.scheme;
+  const size_t scales = tile.scales.size();
+  scratch_.resize(2 * scales);
+  narrow(tile.scales.data(), tile.scheme.scale_dtype, &scratch_[scales], scales);
+  widen(&scratch_[scales], tile.scheme.scale_dtype, scratch_.data(), scales);
+  if (!std::isfinite(max_magnitude(tile.scales.data(), scales))) {
+    fail_job(job, "has a scale that is a NaN or an infinity; make the checkpoint again");
+  }
+  if (!std::equal(tile.scales.data(), tile.scales.data() + scales, scratch_.begin())) {
+    fail_job(job,
+             fmt::format("has scales that the format's {} cannot hold exactly; `bitpress quantize` "
+                         "can round it again",
+                         dtype_name(tile.scheme.scale_dtype)));
+  }
+  for (size_t r = 0; r < count; ++r) std::fill(tile.row(r) + tile.cols, tile.row(r + 1), 0);
+  job.layer.layout->pack(job.layer, tile, row, strip_);
+}
+
+void Worker::decode(const Job& job, size_t row, size_t count) {
+  const size_t size = count * job.layer.cols;
+  const float* values = reader_.floats(row, count);
+  const float largest = max_magnitude(values, size);
+  if (!std::isfinite(largest) && job.source.weight->scheme) {
+    fail_job(job, "decodes to a NaN or an infinity; make the checkpoint again from its source");
+  }
+  if (job.layer.dtype == DType::F16 && std::isfinite(largest) && largest >= 65520) {
+    fail_job(job, "has values too large for F16; dequantize with --dtype bf16 or f32");
+  }
+  narrow(values, job.layer.dtype, strip_.at(0, row), size);
+}
+
+}  // namespace bitpress

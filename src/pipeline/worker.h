@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "pipeline/reader.h"
+#include "plan/plan.h"
+
+namespace bitpress {
+
+// Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
+class Worker {
+ public:
+  // The most memory that a worker needs for layers of real models.
+  static constexpr uint64_t kMemory = 64 << 20;
+
+  explicit Worker(const Plan& plan) : plan_(plan) {}
+
+  // `places` are those of the job's parts.
+  void write_rows(const Job& job, size_t first_row, size_t rows, std::span<const Place> places);
+
+ private:
+  void quantize(const Job& job, size_t row, size_t count);
+  void recode(const Job& job, size_t row, size_t count);
+  void decode(const Job& job, size_t row, size_t count);
+  void guess_importance(const Job& job);
+
+  const Plan& plan_;
+  ViewReader reader_;
+  Tile tile_;
+  Strip strip_;
+  std::vector<float> importance_;
+  std::vector<float> scratch_;
+};
+
+}  // namespace bitpress

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <set>
+#include <tuple>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "plan/plan.h"
+
+namespace bitpress {
+namespace {
+
+struct Slot {
+  const Part* part;
+  Job::Spot* spot;
+};
+
+// A layer's parts stay together, and only a layer that is too large by itself passes the limit.
+std::vector<std::vector<Slot>> fill_shards(Plan& plan, uint64_t max_shard_size) {
+  constexpr size_t kMostTensors = 100'000;  // keeps a header far below the format's limit
+  std::vector<std::vector<Slot>> shards(1);
+  std::unordered_set<std::string_view> names;
+  uint64_t filled = 0;
+  for (Job& job : plan.jobs) {
+    if (job.action == Job::Action::Omit) continue;
+    job.parts = parts_of(job.layer);
+    job.spots.resize(job.parts.size());
+    uint64_t bytes = 0;
+    for (const Part& part : job.parts) bytes += part.bytes();
+    if (filled > 0 && (filled + bytes > max_shard_size || shards.back().size() > kMostTensors)) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    filled += bytes;
+    for (size_t i = 0; i < job.parts.size(); ++i) {
+      if (!names.insert(job.parts[i].name).second) {
+        fail_tensor(job.source.weight->path(), job.parts[i].name,
+                    "would be written twice; keep the layer that it belongs to with --ignore");
+      }
+      shards.back().push_back({&job.parts[i], &job.spots[i]});
+    }
+  }
+  return shards;
+}
+
+// Wider types come first, as in the reference writer, which keeps every tensor aligned.
+OutputFile place_tensors(std::vector<Slot>& slots, size_t file_index) {
+  std::sort(slots.begin(), slots.end(), [](const Slot& a, const Slot& b) {
+    return std::tie(b.part->dtype, a.part->name) < std::tie(a.part->dtype, b.part->name);
+  });
+  std::vector<const TensorSpec*> tensors;
+  tensors.reserve(slots.size());
+  for (const Slot& slot : slots) tensors.push_back(slot.part);
+  OutputFile file{.head = safetensors_header(tensors)};
+  file.size = file.head.size();
+  for (const Slot& slot : slots) {
+    *slot.spot = {file_index, file.size};
+    file.size += slot.part->bytes();
+  }
+  return file;
+}
+
+void add_document(Plan& plan, const std::string& name, const Json& content) {
+  std::string text = dump_json(content) + "\n";
+  const uint64_t size = text.size();
+  plan.files.push_back(
+      {plan.source->checkpoint().location().in_folder(name), size, std::move(text)});
+}
+
+void add_shards(Plan& plan, uint64_t max_shard_size) {
+  const Checkpoint& checkpoint = plan.source->checkpoint();
+  std::vector<std::vector<Slot>> shards = fill_shards(plan, max_shard_size);
+  std::map<std::string_view, std::string> shard_of;
+  uint64_t tensor_bytes = 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name =
+        checkpoint.stem() +
+        (shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, shards.size())) +
+        ".safetensors";
+    OutputFile& file = plan.files.emplace_back(place_tensors(shards[i], i));
+    file.name = checkpoint.location().in_folder(name);
+    tensor_bytes += file.size - file.head.size();
+    if (shards.size() == 1) return;
+    for (const Slot& slot : shards[i]) shard_of.emplace(slot.part->name, name);
+  }
+  Json index{{"metadata", {{"total_size", tensor_bytes}}}};
+  Json& weight_map = index["weight_map"];
+  for (const auto& [tensor, shard] : shard_of) append(weight_map, std::string(tensor), shard);
+  add_document(plan, checkpoint.stem() + ".safetensors.index.json", index);
+}
+
+void add_side_files(Plan& plan) {
+  const Location& location = plan.source->checkpoint().location();
+  const std::vector<std::string>& manifests = plan.source->manifest().files;
+  std::set<std::string> replaced(manifests.begin(), manifests.end());
+  for (const OutputFile& file : plan.files) replaced.insert(file.name);
+  for (const std::string& name : location.side_files) {
+    if (replaced.contains(name)) continue;
+    const fs::path path = location.root / name;
+    if (!fs::exists(path))
+      fail_file(path, "is a link that leads nowhere; download it again, or remove it");
+    plan.files.push_back({.name = name, .size = fs::file_size(path), .copy_from = path});
+  }
+}
+
+}  // namespace
+
+void lay_out(Plan& plan, uint64_t max_shard_size) {
+  plan.files.clear();
+  add_shards(plan, max_shard_size);
+  for (const auto& [name, content] : plan.documents) add_document(plan, name, content);
+  if (plan.config != plan.source->checkpoint().config())
+    add_document(plan, "config.json", plan.config);
+  add_side_files(plan);
+}
+
+}  // namespace bitpress

@@ -1,0 +1,67 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+
+namespace bitpress {
+
+void Plan::count_fallback(const std::string& what, uint64_t count) {
+  auto known = std::find_if(fallbacks.begin(), fallbacks.end(),
+                            [&](const Fallback& fallback) { return fallback.what == what; });
+  if (known == fallbacks.end()) known = fallbacks.insert(known, {what, 0});
+  known->count += count;
+}
+
+Plan start_plan(const Source& source, std::string command) {
+  source.require_decodable();
+  Plan plan{
+      .source = &source, .command = std::move(command), .config = source.checkpoint().config()};
+  remove_manifest(plan.config);
+  return plan;
+}
+
+Job keep_in_float(const Weight& weight, std::string reason) {
+  Matrix matrix = as_tensor(weight);
+  Job::Action action = weight.layout != nullptr ? Job::Action::Decode : Job::Action::Copy;
+  // Scales for activations go with the scheme that they were measured for.
+  if (weight.role.kind == Role::Kind::ActivationScale) action = Job::Action::Omit;
+  return {action, std::move(matrix.layer), matrix.view, weight.role, std::move(reason)};
+}
+
+void describe(Plan& plan, const Json& carried) {
+  const Source& source = *plan.source;
+  const Format& format = *plan.format;
+  const Location& location = source.checkpoint().location();
+  Contents contents{.method = plan.method,
+                    .carried = carried,
+                    .source_name = location.name,
+                    .component = location.component};
+  const bool any_asymmetric = std::any_of(plan.jobs.begin(), plan.jobs.end(), [](const Job& job) {
+    return job.layer.scheme && !job.layer.scheme->symmetric;
+  });
+
+  std::map<std::string, size_t> uses;
+  size_t most_uses = 0;
+  for (Job& job : plan.jobs) {
+    Layer& layer = job.layer;
+    if (layer.scheme) {
+      layer.layout = format.layout(*layer.scheme, any_asymmetric);
+      contents.adaln_quantized |= job.role.kind == Role::Kind::AdaLn;
+      if (const size_t count = ++uses[scheme_name(*layer.scheme)]; count > most_uses) {
+        most_uses = count;
+        contents.scheme = *layer.scheme;
+      }
+    }
+    const bool may_be_linear = job.role.is_linear_module() || job.role.kind == Role::Kind::Router;
+    if (job.action == Job::Action::Omit || !(layer.scheme || may_be_linear)) continue;
+    const bool is_head = job.role.kind == Role::Kind::Head;
+    contents.entries.push_back({&layer, source.config_name(layer.module()),
+                                job.source.weight->shard,
+                                job.role.is_usual_in(format.traits().scope), is_head});
+  }
+  plan.documents = format.describe(contents);
+  if (auto in_config = plan.documents.extract("")) {
+    plan.config["quantization_config"] = std::move(in_config.mapped());
+  }
+}
+
+}  // namespace bitpress

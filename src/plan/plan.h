@@ -1,0 +1,76 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "bitpress/summary.h"
+#include "plan/matrices.h"
+#include "plan/source.h"
+
+namespace bitpress {
+
+// How one layer of the output is made.
+struct Job {
+  enum class Action : uint8_t {
+    Copy,      // the stored bytes
+    Decode,    // to plain numbers of the layer's dtype
+    Quantize,  // to the layer's scheme
+    Recode,    // the source's codes, in another layout
+    Omit,      // nothing is written
+  };
+  struct Spot {
+    size_t file;
+    uint64_t offset;
+  };
+
+  Action action = Action::Copy;
+  Layer layer;
+  View source;
+  Role role;
+  std::string reason;  // why it is not compressed
+
+  // Filled in by lay_out().
+  std::vector<Part> parts;
+  std::vector<Spot> spots;
+};
+
+struct OutputFile {
+  std::string name;  // within the output folder
+  uint64_t size = 0;
+  std::string head;                 // its first bytes, which are written last
+  std::filesystem::path copy_from;  // set for a side file
+};
+
+// Everything that a command will write, down to each offset. It is settled before any work.
+struct Plan {
+  const Source* source = nullptr;
+  const Format* format = nullptr;  // null: a plain checkpoint
+  std::string command;
+  std::string method;
+  std::vector<Job> jobs;
+  Json config;                            // the output's config.json; null if it has none
+  std::map<std::string, Json> documents;  // its other new JSON files
+  std::vector<Fallback> fallbacks;
+  std::vector<std::string> warnings;
+
+  // Filled in by lay_out().
+  std::vector<OutputFile> files;
+
+  void count_fallback(const std::string& what, uint64_t count = 1);
+};
+
+// A plan without jobs, whose config is the source's without its manifest.
+Plan start_plan(const Source& source, std::string command);
+
+// Leaves a weight in float: copied, or decoded if the source has it quantized.
+Job keep_in_float(const Weight& weight, std::string reason);
+
+// Gives each layer that has a scheme the layout of the plan's format, and adds its manifests.
+void describe(Plan& plan, const Json& carried);
+
+// Shares the jobs out to shards, and lists every file.
+void lay_out(Plan& plan, uint64_t max_shard_size);
+
+}  // namespace bitpress

@@ -1,0 +1,86 @@
+#include "base/error.h"
+#include "plan/planners.h"
+
+namespace bitpress {
+namespace {
+
+[[noreturn]] void refuse(const Weight& weight, const Format& format, const std::string& cause) {
+  fail_tensor(
+      weight.path(), weight.name,
+      "cannot move to the {} format without loss: {}; `bitpress quantize` can round it again",
+      format.name(), cause);
+}
+
+Scheme converted_scheme(const Weight& weight, const Format& format, Plan& plan) {
+  Scheme scheme = *weight.scheme;
+  if (scheme.group_size == kPerRow) scheme.block_rows = 1;  // one scale, repeated for each row
+  if (!format.scheme_fault(scheme).empty() && scheme.activations != Activations::Float) {
+    scheme.activations = Activations::Float;
+    plan.count_fallback("activations are no longer quantized");
+  }
+  if (const std::string fault = format.scheme_fault(scheme); !fault.empty()) {
+    refuse(weight, format,
+           fmt::format("it is {}, and the format {}", scheme_name(*weight.scheme), fault));
+  }
+  scheme.scale_dtype =
+      format.scale_dtype(weight, is_float(scheme.scale_dtype) ? scheme.scale_dtype : DType::F32);
+  return scheme;
+}
+
+void check_module(const Weight& weight, const Layer& layer, const Format& format) {
+  if (!weight.role.is_linear_module()) {
+    refuse(weight, format, fmt::format("runtimes need it in float ({})", weight.role.name()));
+  }
+  if (const std::string fault = format.shape_fault(layer); !fault.empty())
+    refuse(weight, format, "it has " + fault);
+  if (layer.cols % layer.scheme->group_cols(layer.cols) != 0)
+    refuse(weight, format, "its last group is short");
+}
+
+void check_fused(const Plan& plan) {
+  std::map<std::string, const Job*> first_of_set;
+  for (const Job& job : plan.jobs) {
+    const std::string set = fused_set_of(job.layer.module());
+    if (set.empty() || !job.role.is_linear_module()) continue;
+    const Layer& first = first_of_set.emplace(set, &job).first->second->layer;
+    if (first.scheme != job.layer.scheme) {
+      refuse(*job.source.weight, *plan.format,
+             fmt::format("runtimes fuse it with {}, which has another scheme", first.name));
+    }
+  }
+}
+
+}  // namespace
+
+Plan plan_convert(const Source& source, const Format& format) {
+  Plan plan = start_plan(source, "convert");
+  plan.format = &format;
+  const bool has_modules = format.traits().has_modules;
+  bool any_codes = false;
+  for (const Weight& weight : source.weights()) {
+    if (!weight.scheme) {
+      plan.jobs.push_back(keep_in_float(weight, std::string(weight.role.name())));
+      continue;
+    }
+    any_codes = true;
+    const Scheme scheme = converted_scheme(weight, format, plan);
+    std::vector<Matrix> matrices =
+        has_modules ? as_modules(weight, source) : std::vector{as_tensor(weight)};
+    if (matrices.empty()) refuse(weight, format, "its fused experts cannot be split");
+    for (Matrix& matrix : matrices) {
+      if (matrix.view.transposed) refuse(weight, format, "its groups run along the other axis");
+      matrix.layer.scheme = scheme;
+      if (has_modules) check_module(weight, matrix.layer, format);
+      plan.jobs.push_back({Job::Action::Recode, std::move(matrix.layer), matrix.view, weight.role});
+    }
+  }
+  if (!any_codes) {
+    fail_file(source.checkpoint().location().folder(),
+              "is not quantized, so it has no codes to move; use `bitpress quantize`");
+  }
+  if (has_modules) check_fused(plan);
+  describe(plan, nullptr);
+  return plan;
+}
+
+}  // namespace bitpress

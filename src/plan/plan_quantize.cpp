@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "plan/choose.h"
+#include "plan/planners.h"
+
+namespace bitpress {
+namespace {
+
+bool same_bytes(const StoredTensor& a, const StoredTensor& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  std::vector<char> left(1 << 18);
+  std::vector<char> right(left.size());
+  for (uint64_t at = 0; at < a.bytes(); at += left.size()) {
+    const size_t size = std::min<uint64_t>(left.size(), a.bytes() - at);
+    a.file->read(a.offset + at, left.data(), size);
+    b.file->read(b.offset + at, right.data(), size);
+    if (std::memcmp(left.data(), right.data(), size) != 0) return false;
+  }
+  return true;
+}
+
+void untie(Json& config) {
+  config["tie_word_embeddings"] = false;
+  if (member(config, "text_config").is_object())
+    config["text_config"]["tie_word_embeddings"] = false;
+}
+
+// Loaders ignore a tied model's stored head: drop a mere copy, and untie one that is compressed.
+void settle_tied_head(Plan& plan) {
+  const Weight* embedding = plan.source->tied_embedding();
+  if (embedding == nullptr) return;
+  for (Job& job : plan.jobs) {
+    if (job.layer.name != "lm_head.weight") continue;
+    const Weight& head = *job.source.weight;
+    const bool is_copy = &head != embedding && !head.layout && !embedding->layout &&
+                         same_bytes(*head.stored[0], *embedding->stored[0]);
+    const bool by_default = job.role.is_usual_in(plan.format->traits().scope);
+    if (job.layer.scheme && !by_default) {
+      untie(plan.config);
+    } else if (is_copy) {
+      job = keep_in_float(head, "copy of the tied embedding");
+      job.action = Job::Action::Omit;
+    } else if (&head == embedding) {
+      untie(plan.config);
+    }
+  }
+}
+
+void add_jobs(std::vector<Choice>& choices, Plan& plan) {
+  const auto quantize = [&](Choice& choice) {
+    plan.jobs.push_back({Job::Action::Quantize, std::move(choice.layer), choice.view, choice.role});
+  };
+  auto next = choices.begin();
+  for (const Weight& weight : plan.source->weights()) {
+    const auto end = std::find_if(next, choices.end(), [&](const Choice& choice) {
+      return choice.view.weight != &weight || choice.role.kind != weight.role.kind;
+    });
+    if (next == end || !next->layer.scheme) {
+      plan.jobs.push_back(
+          keep_in_float(weight, next == end ? std::string(weight.role.name()) : next->reason));
+    } else {
+      std::for_each(next, end, quantize);  // a fused tensor's experts share one scheme
+    }
+    next = end;
+  }
+  if (next != choices.end() && next->layer.scheme) quantize(*next);
+}
+
+}  // namespace
+
+Plan plan_quantize(const Source& source, const Request& request) {
+  Plan plan = start_plan(source, "quantize");
+  plan.format = request.format;
+  plan.method = request.method;
+  std::vector<Choice> choices = choose_schemes(request, plan);
+  fit_schemes(request, choices, plan);
+  if (std::none_of(choices.begin(), choices.end(),
+                   [](const Choice& c) { return c.layer.scheme.has_value(); })) {
+    std::vector<std::string> kept;
+    for (const Choice& choice : choices)
+      kept.push_back(fmt::format("{} ({})", choice.layer.name, choice.reason));
+    fail_file(source.checkpoint().location().folder(),
+              "nothing is left to compress{}; change the patterns or the recipe, or try --format "
+              "groupwise-int, which takes any matrix",
+              kept.empty() ? "" : ", having kept " + list_some(kept));
+  }
+  add_jobs(choices, plan);
+  settle_tied_head(plan);
+  if (source.manifest().format != nullptr) {
+    plan.warnings.push_back(
+        fmt::format("the source is already compressed ({}), so its loss adds to the new one; start "
+                    "from the float "
+                    "model if you can",
+                    source.format_name()));
+  }
+  describe(plan, request.recipe.carried);
+  return plan;
+}
+
+}  // namespace bitpress

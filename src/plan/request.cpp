@@ -1,0 +1,78 @@
+#include "plan/request.h"
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/manifest.h"
+
+namespace bitpress {
+namespace {
+
+const Format& choose_format(const QuantizeOptions& options, const Request& request) {
+  if (!options.format.empty()) return format_named(options.format);
+  const Format* of_recipe = request.recipe.format;
+  if (of_recipe != nullptr)
+    return of_recipe->traits().writable ? *of_recipe : compressed_tensors_format();
+  // Only one format holds these schemes.
+  if (request.scheme && request.scheme->scheme.activations != Activations::Float) {
+    return compressed_tensors_format();
+  }
+  return auto_round_format();
+}
+
+std::string choose_method(const QuantizeOptions& options, const Recipe& recipe) {
+  const bool from_recipe = options.method.empty() && !recipe.method.empty();
+  std::string method = lower(from_recipe ? recipe.method : options.method);
+  if (method.empty()) return "search";
+  if (method != "rtn" && method != "search") {
+    fail_usage("{}the method \"{}\" is not available; use --method search or --method rtn",
+               from_recipe ? options.recipe.string() + ": " : "", method);
+  }
+  return method;
+}
+
+}  // namespace
+
+Scheme Request::with_flags(Scheme from_recipe) const {
+  Scheme result = scheme ? scheme->scheme : from_recipe;
+  if (scheme && !scheme->names_group_size && from_recipe.number == Number::Int) {
+    result.group_size = from_recipe.group_size;
+  }
+  if (asym) result.symmetric = false;
+  try {
+    result =
+        checked_scheme(result, bits.value_or(result.bits), group_size.value_or(result.group_size));
+  } catch (const Error& error) {
+    fail_usage("{}", error.what());
+  }
+  const std::string fault = format->scheme_fault(result);
+  if (fault.empty()) return result;
+  std::vector<std::string> others;
+  for (const Format* other : all_formats()) {
+    if (other->scheme_fault(result).empty()) others.push_back("--format " + other->name());
+  }
+  fail_usage("the {} format {}; {}", format->name(), fault,
+             others.empty()
+                 ? "choose another scheme"
+                 : fmt::format("for {} use {}", scheme_name(result), fmt::join(others, " or ")));
+}
+
+Request read_request(const QuantizeOptions& options) {
+  Request request{.ignore = parse_patterns("--ignore", options.ignore),
+                  .include = parse_patterns("--include", options.include),
+                  .bits = options.bits,
+                  .group_size = options.group_size,
+                  .asym = options.asym};
+  if (!options.scheme.empty()) request.scheme = parse_scheme(options.scheme);
+  if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
+  request.format = &choose_format(options, request);
+  request.method = choose_method(options, request.recipe);
+  if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
+  if (request.recipe.format != request.format) request.recipe.carried = nullptr;
+  request.names_group_size = options.group_size || !options.recipe.empty() ||
+                             (request.scheme && request.scheme->names_group_size);
+  request.quantize_adaln = options.quantize_adaln || request.recipe.quantize_adaln;
+  request.with_flags(request.recipe.scheme);
+  return request;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,148 @@
+#include "plan/runtimes.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "plan/family.h"
+#include "plan/roles.h"
+
+namespace bitpress {
+namespace {
+
+using Level = Support::Level;
+
+constexpr size_t kMostRanks = 16;
+
+struct Heads {
+  size_t query = 0;  // 0: not known
+  size_t key_value = 0;
+};
+
+Heads heads_of(const Json& config) {
+  const auto count = [&](const char* key, size_t otherwise) {
+    const Json& value = member(text_config(config), key);
+    return value.is_number_unsigned() && value > 0 ? value.get<size_t>() : otherwise;
+  };
+  const size_t query = count("num_attention_heads", count("n_head", 0));
+  return {query, count("num_key_value_heads", query)};
+}
+
+// Whether each rank's share of the layer is whole groups, blocks and words.
+bool splits_evenly(const Layer& layer, size_t ranks, const Heads& heads) {
+  const Scheme& scheme = *layer.scheme;
+  const std::string module = layer.module();
+  const Split split = split_of(module);
+  const bool words = scheme.number == Number::Int && scheme.activations == Activations::Float;
+  if (split == Split::Inputs) {
+    const size_t cols = layer.cols / ranks;
+    return layer.cols % ranks == 0 && cols % scheme.group_cols(cols) == 0 &&
+           (!words || cols * scheme.bits % 32 == 0);
+  }
+  if (split == Split::None || module.ends_with("lm_head")) return true;  // the head is padded
+  if (split == Split::KeyValueHeads && heads.key_value > 0)
+    ranks = std::min(ranks, heads.key_value);
+  const size_t rows = layer.rows / ranks;
+  const bool may_end_short = ranks == 1 && fused_set_of(module).empty();
+  return layer.rows % ranks == 0 &&
+         (rows % scheme.block_rows == 0 || scheme.group_size == kPerRow || may_end_short) &&
+         (!words || ranks == 1 || rows * scheme.bits % 32 == 0);
+}
+
+std::vector<int> tensor_parallel_sizes(const std::vector<const Layer*>& layers,
+                                       const Heads& heads) {
+  std::vector<int> sizes;
+  for (size_t ranks = 1; ranks <= kMostRanks; ++ranks) {
+    const bool heads_split =
+        heads.query == 0 ? ranks == 1
+                         : heads.query % ranks == 0 &&
+                               (heads.key_value % ranks == 0 || ranks % heads.key_value == 0);
+    if (heads_split && std::all_of(layers.begin(), layers.end(), [&](const Layer* layer) {
+          return splits_evenly(*layer, ranks, heads);
+        })) {
+      sizes.push_back(static_cast<int>(ranks));
+    }
+  }
+  return sizes;
+}
+
+Support least_support(const Format* format, const std::vector<const Layer*>& layers,
+                      Support (Format::*ask)(const Layer&) const) {
+  Support least;
+  for (const Layer* layer : layers) {
+    Support support = (format->*ask)(*layer);
+    if (support.level > least.level || (support.level == least.level && least.note.empty())) {
+      least = std::move(support);
+    }
+  }
+  return least;
+}
+
+bool experts_differ(const std::vector<const Layer*>& layers) {
+  std::set<std::string> schemes;
+  for (const Layer* layer : layers) {
+    if (layer->scheme && !experts_of(layer->name).empty())
+      schemes.insert(scheme_name(*layer->scheme));
+  }
+  return schemes.size() > 1;
+}
+
+// Which smaller group would let more ranks share the model.
+std::string advice_on_groups(const std::vector<const Layer*>& layers, const Heads& heads,
+                             size_t known) {
+  for (const int size : {64, 32}) {
+    std::vector<Layer> smaller;
+    for (const Layer* layer : layers) {
+      if (layer->scheme->group_size <= size || layer->scheme->block_rows > 1) continue;
+      smaller.push_back(*layer);
+      smaller.back().scheme->group_size = size;
+    }
+    if (smaller.size() != layers.size()) return "";
+    std::vector<const Layer*> pointers;
+    for (const Layer& layer : smaller) pointers.push_back(&layer);
+    const std::vector<int> sizes = tensor_parallel_sizes(pointers, heads);
+    if (sizes.size() > known)
+      return fmt::format("--group-size {} would allow {}", size, fmt::join(sizes, ", "));
+  }
+  return "";
+}
+
+}  // namespace
+
+Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& layers,
+                           const Json& config) {
+  Support transformers = least_support(format, layers, &Format::in_transformers);
+  Support vllm = least_support(format, layers, &Format::in_vllm);
+  if (format == &compressed_tensors_format() && experts_differ(layers)) {
+    transformers = {Level::No, "it needs one scheme for all of a model's experts"};
+  }
+  if (member(config, "model_type").is_null()) {
+    transformers = vllm = {Level::No, "there is no config.json with a model_type"};
+    return {{{"transformers", false, transformers.note}, {"vLLM", false, vllm.note}}};
+  }
+
+  std::vector<int> sizes;
+  if (vllm.level != Level::No) {
+    std::vector<const Layer*> quantized;
+    std::copy_if(layers.begin(), layers.end(), std::back_inserter(quantized),
+                 [](const Layer* layer) { return layer->scheme.has_value(); });
+    const Heads heads = heads_of(config);
+    sizes = tensor_parallel_sizes(quantized, heads);
+    if (sizes.empty())
+      vllm = {Level::No, "its kernels need whole groups and blocks in these layers"};
+    if (vllm.note.empty()) vllm.note = advice_on_groups(quantized, heads, sizes.size());
+  }
+  Loadability result{{{"transformers", transformers.level != Level::No, transformers.note},
+                      {"vLLM", vllm.level != Level::No, vllm.note, sizes}}};
+  if (vllm.level != Level::Yes && format->traits().has_modules) {
+    result.warning = fmt::format("vLLM {} load this: {}",
+                                 vllm.level == Level::No ? "will not" : "may not", vllm.note);
+    const Format& other = compressed_tensors_format();
+    if (format != &other && least_support(&other, layers, &Format::in_vllm).level == Level::Yes) {
+      result.warning += "; --format compressed-tensors is the form that it takes";
+    }
+  }
+  return result;
+}
+
+}  // namespace bitpress

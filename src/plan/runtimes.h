@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bitpress/summary.h"
+#include "formats/format.h"
+
+namespace bitpress {
+
+struct Loadability {
+  std::vector<RuntimeSupport> runtimes;
+  std::string warning;  // if vLLM does not simply load it
+};
+
+// Where a checkpoint with these compressed layers loads. docs/runtimes.md has the rules' sources.
+Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& layers,
+                           const Json& config);
+
+}  // namespace bitpress

@@ -1,0 +1,194 @@
+#include "plan/source.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace bitpress {
+namespace {
+
+DType model_dtype(const Checkpoint& checkpoint) {
+  for (const Json* config : {&checkpoint.config(), &text_config(checkpoint.config())}) {
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      const Json& name = member(*config, key);
+      if (!name.is_string()) continue;
+      if (const auto dtype = parse_float_name(name.get<std::string>())) return *dtype;
+    }
+  }
+  std::map<DType, uint64_t> counts{{DType::BF16, 0}};
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    if (is_float(tensor.dtype) && tensor.name.ends_with(".weight")) {
+      counts[tensor.dtype] += element_count(tensor.shape);
+    }
+  }
+  return std::max_element(counts.begin(), counts.end(),
+                          [](const auto& a, const auto& b) { return a.second < b.second; })
+      ->first;
+}
+
+// Writers differ on whether a scale for each row is [N] or [N, 1].
+bool same_but_for_ones(Shape a, Shape b) {
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return a == b;
+}
+
+}  // namespace
+
+uint64_t Weight::stored_bytes() const {
+  uint64_t bytes = 0;
+  for (const StoredTensor* tensor : stored) bytes += tensor->bytes();
+  return bytes;
+}
+
+Source::Source(Location location)
+    : checkpoint_(std::move(location)),
+      manifest_(find_manifest(checkpoint_)),
+      family_(family_of(checkpoint_)),
+      dtype_(model_dtype(checkpoint_)) {
+  std::vector<Layer> layers;
+  if (manifest_.format != nullptr) {
+    try {
+      layers = manifest_.format->find_layers(manifest_.json,
+                                             {checkpoint_, dtype_, family_.module_prefix});
+    } catch (const Error& error) {
+      if (!error.file().empty()) throw;
+      fail_file(manifest_.path, "{}", error.what());
+    }
+  }
+  add_weights(std::move(layers));
+  check_padding();
+}
+
+void Source::add_weights(std::vector<Layer> layers) {
+  const std::vector<StoredTensor>& tensors = checkpoint_.tensors();
+  std::vector<bool> claimed(tensors.size());
+  for (Layer& layer : layers) {
+    if (layer.rows == 0 || layer.cols == 0) fail_tensor(manifest_.path, layer.name, "is empty");
+    if (manifest_.format->traits().has_modules && is_conv1d(layer.module(), family_) &&
+        checkpoint_.find(layer.name) == nullptr) {
+      layer.transposed = true;
+      std::swap(layer.shape[0], layer.shape[1]);
+    }
+    Weight& weight = weights_.emplace_back(Weight{std::move(layer)});
+    for (const Part& part : parts_of(weight)) {
+      const StoredTensor& tensor = checkpoint_.require(part.name, weight.name);
+      if (tensor.dtype != part.dtype || !same_but_for_ones(tensor.shape, part.shape)) {
+        fail_tensor(tensor.file->path(), tensor.name,
+                    "is {} {}, but the manifest makes it {} {}; make the checkpoint again from its "
+                    "source",
+                    dtype_name(tensor.dtype), format_shape(tensor.shape), dtype_name(part.dtype),
+                    format_shape(part.shape));
+      }
+      weight.stored.push_back(&tensor);
+      claimed[&tensor - tensors.data()] = true;
+    }
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!claimed[i]) weights_.push_back({plain_layer(tensors[i]), {}, 0, {&tensors[i]}});
+  }
+  std::sort(weights_.begin(), weights_.end(),
+            [](const Weight& a, const Weight& b) { return a.stored[0] < b.stored[0]; });
+
+  const bool has_blocks = std::any_of(weights_.begin(), weights_.end(), [](const Weight& weight) {
+    return in_numbered_block(weight.name);
+  });
+  size_t shard = 0;
+  for (Weight& weight : weights_) {
+    while (&checkpoint_.shards()[shard] != weight.stored[0]->file) ++shard;
+    weight.shard = shard;
+    weight.role = role_of(weight, family_, has_blocks);
+    if (!by_name_.emplace(weight.name, &weight).second) {
+      fail_tensor(weight.path(), weight.name,
+                  "is stored both packed and plain; remove one of them");
+    }
+  }
+}
+
+// AutoRound's model-free mode pads columns to whole groups and does not record it.
+void Source::check_padding() const {
+  for (const Weight& weight : weights_) {
+    if (!weight.scheme) continue;
+    for (const std::string& name : norms_before(weight.module())) {
+      const Weight* norm = find(name);
+      if (norm == nullptr || norm->cols >= weight.cols || weight.shape.size() != 2 ||
+          round_up(norm->cols, weight.scheme->group_cols(1)) != weight.cols) {
+        continue;
+      }
+      fail_tensor(
+          weight.path(), weight.name,
+          "was padded from {} to {} columns by the tool that wrote it, and no runtime loads "
+          "it; quantize the float model again",
+          norm->cols, weight.cols);
+    }
+  }
+}
+
+const Weight* Source::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+const Weight* Source::norm_before(const std::string& module, size_t cols) const {
+  for (const std::string& name : norms_before(module)) {
+    const Weight* norm = find(name);
+    if (norm == nullptr) continue;
+    // A block without a norm at its input has its other norms after the layers.
+    const std::string block = name.substr(0, module_of(name).rfind('.'));
+    const bool norms_first =
+        find(block + ".input_layernorm.weight") || find(block + ".ln_1.weight");
+    return norms_first && is_float(norm->dtype) && norm->shape == Shape{cols} ? norm : nullptr;
+  }
+  return nullptr;
+}
+
+const Weight* Source::tied_embedding() const {
+  const Json& config = checkpoint_.config();
+  Json tied = member(config, "tie_word_embeddings");
+  if (tied.is_null()) tied = member(text_config(config), "tie_word_embeddings");
+  if (tied == false || (tied.is_null() && find("lm_head.weight") != nullptr)) return nullptr;
+  for (const Weight& weight : weights_) {
+    const bool tokens =
+        weight.name.ends_with("embed_tokens.weight") || weight.name.ends_with("wte.weight");
+    if (tokens && weight.role.tower == Role::Tower::Text) return &weight;
+  }
+  return nullptr;
+}
+
+void Source::require_decodable() const {
+  for (const Weight& weight : weights_) {
+    const bool named = weight.name.ends_with("weight") || weight.name.ends_with("_packed") ||
+                       weight.name.ends_with("_blocks");
+    if (is_float(weight.dtype) || weight.dtype == DType::F64 || weight.shape.size() < 2 || !named) {
+      continue;
+    }
+    fail_tensor(weight.path(), weight.name,
+                "holds {} codes that no manifest explains; restore the checkpoint's manifest, or "
+                "start from the float model",
+                dtype_name(weight.dtype));
+  }
+}
+
+std::unique_ptr<Source> open_source(const std::string& model, const std::string& component,
+                                    const RunOptions& run) {
+  Location location = locate(model, component, run);
+  if (!component.empty() || !is_pipeline(location))
+    return std::make_unique<Source>(std::move(location));
+
+  const std::vector<std::string> names = components_of(location);
+  std::vector<std::unique_ptr<Source>> candidates;
+  for (const std::string& name : names) {
+    Location part = locate(location.root.string(), name, run);
+    part.name = location.name;
+    auto source = std::make_unique<Source>(std::move(part));
+    if (names.size() == 1 || source->manifest().format) candidates.push_back(std::move(source));
+  }
+  if (candidates.size() != 1) {
+    fail_usage("{} is a pipeline; choose a part with --component: {}", model, list_some(names, 20));
+  }
+  return std::move(candidates.front());
+}
+
+}  // namespace bitpress

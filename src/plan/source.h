@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "formats/manifest.h"
+#include "io/checkpoint.h"
+#include "plan/family.h"
+#include "plan/roles.h"
+
+namespace bitpress {
+
+// One of a model's tensors, however it is stored.
+struct Weight : Layer {
+  Role role;
+  size_t shard = 0;
+  std::vector<const StoredTensor*> stored;  // one for each of parts_of(*this)
+
+  uint64_t stored_bytes() const;
+  const std::filesystem::path& path() const { return stored.front()->file->path(); }
+};
+
+// A checkpoint as a list of weights, with every packed one checked against its manifest.
+class Source {
+ public:
+  explicit Source(Location location);
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Manifest& manifest() const { return manifest_; }
+  const Family& family() const { return family_; }
+  DType dtype() const { return dtype_; }  // of the model's plain weights
+  std::string format_name() const { return manifest_.format ? manifest_.format->name() : "plain"; }
+
+  const std::vector<Weight>& weights() const { return weights_; }  // in the order of the files
+  const Weight* find(std::string_view name) const;
+
+  // A module's name as configs and recipes have it.
+  std::string config_name(const std::string& module) const {
+    return module == "lm_head" ? module : family_.module_prefix + module;
+  }
+  // The norm whose output the module reads, if the model has one that is `cols` wide.
+  const Weight* norm_before(const std::string& module, size_t cols) const;
+  // The token embedding, if the model uses it as its head too.
+  const Weight* tied_embedding() const;
+  // Refuses codes that no manifest explains, which would be mistaken for plain numbers.
+  void require_decodable() const;
+
+ private:
+  void add_weights(std::vector<Layer> layers);
+  void check_padding() const;
+
+  Checkpoint checkpoint_;
+  Manifest manifest_;
+  Family family_;
+  DType dtype_;
+  std::vector<Weight> weights_;
+  std::unordered_map<std::string_view, const Weight*> by_name_;
+};
+
+// Opens a MODEL argument. A pipeline needs its component, unless just one of them is compressed.
+std::unique_ptr<Source> open_source(const std::string& model, const std::string& component,
+                                    const RunOptions& run);
+
+}  // namespace bitpress

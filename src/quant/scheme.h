@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace bitpress {
+
+enum class Number : uint8_t { Int, Fp8 };
+
+// How a runtime rounds a layer's input, to 8 bits of the weights' kind of number.
+enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };
+
+constexpr int kPerRow = -1;
+
+// How one matrix is rounded. A weight is (code - zero point) * scale, with one scale and zero point
+// for each `group_size` columns of each `block_rows` rows.
+struct Scheme {
+  Number number = Number::Int;
+  int bits = 4;
+  int group_size = 128;  // or kPerRow
+  int block_rows = 1;
+  bool symmetric = true;
+  Activations activations = Activations::Float;
+  DType scale_dtype = DType::F16;  // scales are rounded to this before the codes are chosen
+
+  size_t group_cols(size_t cols) const { return group_size == kPerRow ? cols : group_size; }
+  size_t groups(size_t cols) const { return ceil_div(cols, group_cols(cols)); }
+  bool operator==(const Scheme&) const = default;
+};
+
+// Equal but for the type of the scales, which manifests do not state.
+inline bool same_rounding(Scheme a, const Scheme& b) {
+  a.scale_dtype = b.scale_dtype;
+  return a == b;
+}
+
+// "W4G128", "W4G64-asym", "W8A8", "FP8_BLOCK", ...
+std::string scheme_name(const Scheme& scheme);
+
+struct NamedScheme {
+  Scheme scheme;
+  bool names_group_size = false;
+};
+
+// Reads what scheme_name() writes, and W4A16 or W2A16G64, in any case. Else a usage error.
+NamedScheme parse_scheme(std::string_view name);
+
+}  // namespace bitpress

@@ -1,0 +1,146 @@
+// Vector helpers shared by the kernels, compiled once for each Highway target. They use only
+// operations that IEEE 754 defines exactly, so every target gives the same bits.
+
+#if defined(BITPRESS_QUANT_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BITPRESS_QUANT_SIMD_INL_H
+#undef BITPRESS_QUANT_SIMD_INL_H
+#else
+#define BITPRESS_QUANT_SIMD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "base/dtype.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace bitpress::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using DF = hn::CappedTag<float, 16>;
+using DU = hn::RebindToUnsigned<DF>;
+using DI = hn::RebindToSigned<DF>;
+using VF = hn::Vec<DF>;
+using VU = hn::Vec<DU>;
+using VI = hn::Vec<DI>;
+
+// Known at compile time because the build turns off the targets with scalable vectors.
+constexpr size_t kLanes = hn::MaxLanes(DF());
+
+HWY_INLINE VF splat(float value) { return hn::Set(DF(), value); }
+HWY_INLINE VU mask(uint32_t value) { return hn::Set(DU(), value); }
+HWY_INLINE VU bits_of(VF value) { return hn::BitCast(DU(), value); }
+HWY_INLINE VF float_of(VU bits) { return hn::BitCast(DF(), bits); }
+HWY_INLINE VF load(const float* from) { return hn::LoadU(DF(), from); }
+HWY_INLINE void store(VF value, float* to) { hn::StoreU(value, DF(), to); }
+HWY_INLINE VF clamp(VF value, VF low, VF high) { return hn::Min(hn::Max(value, low), high); }
+
+// Adding this leaves a small number, rounded half to even, in the low bits of the sum.
+constexpr float kRounder = 12582912.0F;
+HWY_INLINE VF round_even(VF value) { return (value + splat(kRounder)) - splat(kRounder); }
+
+// Transposes a square of kLanes vectors: each pass rotates an element's index by one bit.
+HWY_INLINE void transpose_square([[maybe_unused]] VU (&v)[kLanes]) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (size_t pass = 1; pass < kLanes; pass *= 2) {
+    VU next[kLanes];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(DU(), v[2 * i + 1], v[2 * i]);
+      next[i + kLanes / 2] = hn::ConcatOdd(DU(), v[2 * i + 1], v[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kLanes; ++i) v[i] = next[i];
+  }
+#endif
+}
+
+// The value of a small float without its sign, from its bits moved to where f32 has them.
+template <uint32_t kBias>
+HWY_INLINE VF rebias(VU magnitude) {
+  const VF normal = float_of(magnitude + mask((127 - kBias) << 23));
+  const VF smallest_normal = float_of(mask((128 - kBias) << 23));
+  return hn::IfThenElse(normal < smallest_normal, normal + normal - smallest_normal, normal);
+}
+
+// These take a code in the low bits of each lane, and ignore the other bits.
+HWY_INLINE VF from_bf16(VU code) { return float_of(hn::ShiftLeft<16>(code)); }
+
+HWY_INLINE VF from_f16(VU code) {
+  const VU magnitude = hn::ShiftLeft<13>(code & mask(0x7FFF));
+  const VF value = rebias<15>(magnitude);
+  const VF special = float_of(magnitude | mask(0x7F800000));
+  const VU sign = hn::ShiftLeft<16>(code) & mask(0x80000000);
+  return float_of(bits_of(hn::IfThenElse(value > splat(65504), special, value)) | sign);
+}
+
+HWY_INLINE VF from_fp8(VU code) {
+  const VF value = rebias<7>(hn::ShiftLeft<20>(code & mask(0x7F)));
+  const VU sign = hn::ShiftLeft<24>(code) & mask(0x80000000);
+  return float_of(bits_of(hn::IfThenElse(value > splat(448), float_of(mask(0x7FC00000)), value)) |
+                  sign);
+}
+
+// The code, without its sign, of the small float nearest to `magnitude`. Adding a power of two
+// whose last place is the small float's makes the hardware round, subnormals included.
+template <int kMantissa, uint32_t kBias>
+HWY_INLINE VU to_small_float(VF magnitude) {
+  const VU least = mask((128 - kBias) << 23);
+  const VU power = bits_of(hn::Max(magnitude, float_of(least))) & mask(0x7F800000);
+  const VU rounder = power + mask((23 - kMantissa) << 23);
+  const VU steps = bits_of(magnitude + float_of(rounder)) - rounder;
+  return hn::ShiftRight<23 - kMantissa>(power - least) + steps;
+}
+
+// These round half to even, and return the code in the low bits of each lane.
+HWY_INLINE VU to_bf16(VF value) {
+  const VU bits = bits_of(value);
+  const VU rounded = hn::ShiftRight<16>(bits + mask(0x7FFF) + (hn::ShiftRight<16>(bits) & mask(1)));
+  return hn::IfThenElse(hn::RebindMask(DU(), hn::IsNaN(value)), mask(0x7FC0), rounded);
+}
+
+HWY_INLINE VU to_f16(VF value) {
+  const VU code = to_small_float<10, 15>(hn::Min(hn::Abs(value), splat(65536))) |
+                  (hn::ShiftRight<16>(bits_of(value)) & mask(0x8000));
+  return hn::IfThenElse(hn::RebindMask(DU(), hn::IsNaN(value)), mask(0x7E00), code);
+}
+
+// Clamps to +-448. The value must not be NaN.
+HWY_INLINE VU to_fp8(VF value) {
+  return to_small_float<3, 7>(hn::Min(hn::Abs(value), splat(448))) |
+         (hn::ShiftRight<24>(bits_of(value)) & mask(0x80));
+}
+
+// from_fp8(to_fp8(value)) for a value within +-448, but for the sign of zero.
+HWY_INLINE VF round_to_fp8(VF value) {
+  const VF power = hn::Max(float_of(bits_of(value) & mask(0x7F800000)), splat(1.0F / 64));
+  const VF rounder = power * splat(1.5F * (1 << 20));
+  return (value + rounder) - rounder;
+}
+
+HWY_INLINE VF round_to(DType dtype, VF value) {
+  if (dtype == DType::F16) return from_f16(to_f16(value));
+  return dtype == DType::BF16 ? from_bf16(to_bf16(value)) : value;
+}
+
+// kLanes unsigned integers of type T, to and from the low bits of 32-bit lanes.
+template <class T>
+HWY_INLINE VU load_narrow(const void* from) {
+  return hn::PromoteTo(DU(), hn::LoadU(hn::Rebind<T, DU>(), static_cast<const T*>(from)));
+}
+
+template <class T>
+HWY_INLINE void store_narrow(VU value, void* to) {
+  const hn::Rebind<T, DU> narrow;
+  hn::StoreU(hn::TruncateTo(narrow, value), narrow, static_cast<T*>(to));
+}
+
+HWY_INLINE VF load_int8(const int8_t* from) {
+  return hn::ConvertTo(DF(), hn::PromoteTo(DI(), hn::LoadU(hn::Rebind<int8_t, DI>(), from)));
+}
+
+}  // namespace bitpress::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
