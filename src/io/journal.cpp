@@ -20,7 +20,7 @@ std::string boot_id() {
 // Replaces the journal in one step, so that a kill now loses nothing.
 fs::path rewritten(const fs::path& path, const std::string& job, const Journal::Pieces& finished) {
   std::string text = fmt::format("bitpress {} {}\n", job, boot_id());
-  for (const auto& [piece, count] : finished) text += fmt::format("{} {}\n", piece, count);
+  for (const size_t piece : finished) text += fmt::format("piece {}\n", piece);
   const fs::path fresh = path.string() + ".new";
   const File file(fresh, File::Mode::Write);
   file.truncate(0);
@@ -41,17 +41,11 @@ Journal::Pieces Journal::read(const fs::path& path, const std::string& job) {
   std::string its_boot;
   if (!(in >> word >> its_job >> its_boot) || its_job != job) return {};
 
-  std::vector<std::pair<size_t, uint64_t>> pieces;
+  std::vector<size_t> pieces;
   size_t synced = 0;
-  for (uint64_t number = 0; in >> word >> number;) {
-    size_t piece = 0;
-    if (word == "synced") {
-      synced = number;
-    } else if (std::istringstream(word) >> piece) {
-      pieces.emplace_back(piece, number);
-    } else {
-      break;
-    }
+  for (size_t number = 0; in >> word >> number;) {
+    if (word == "synced") synced = number;
+    if (word == "piece") pieces.push_back(number);
   }
   if (its_boot != boot_id() || its_boot == kUnknownBoot) {
     pieces.resize(std::min(synced, pieces.size()));
@@ -69,9 +63,9 @@ void Journal::append(const std::string& lines) {
   size_ += lines.size();
 }
 
-void Journal::add(size_t piece, uint64_t count) {
+void Journal::add(size_t piece) {
   const std::lock_guard lock(mutex_);
-  append(fmt::format("{} {}\n", piece, count));
+  append(fmt::format("piece {}\n", piece));
   ++pieces_;
 }
 

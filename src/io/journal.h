@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
+#include <unordered_set>
 
 #include "io/file.h"
 
@@ -15,14 +15,14 @@ namespace bitpress {
 // Records which pieces of a job are written, so that a later run can skip them. One line each:
 //
 //   bitpress JOB BOOT     which job this is, and since which boot of the machine
-//   17 0                  piece 17 is written, and counted 0 (of whatever the job counts)
+//   piece 17              this piece is written
 //   synced 12             the first 12 pieces listed are on the disk
 //
 // After a kill the kernel still holds every write, so all pieces count. After a restart only the
 // synced ones do.
 class Journal {
  public:
-  using Pieces = std::unordered_map<size_t, uint64_t>;
+  using Pieces = std::unordered_set<size_t>;
 
   // What an earlier run of the same job finished; nothing if the file is absent or another job's.
   static Pieces read(const std::filesystem::path& path, const std::string& job);
@@ -30,7 +30,7 @@ class Journal {
   Journal(const std::filesystem::path& path, const std::string& job, const Pieces& finished);
 
   // Both may be called from any thread.
-  void add(size_t piece, uint64_t count);
+  void add(size_t piece);
   void sync(const std::function<void()>& sync_data);
 
  private:

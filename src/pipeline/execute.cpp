@@ -107,7 +107,7 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
   pool.run(pieces.size(), [&](size_t i, size_t worker) {
     if (finished.contains(i)) return;
     do_piece(plan, pieces[i], files, workers[worker]);
-    journal.add(i, 0);
+    journal.add(i);
     meter.advance(pieces[i].source_bytes);
   });
   periodic.finish();

@@ -50,7 +50,8 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
   }
 }
 
-// With no data, a column's input is taken to be as large as the gain of the norm before the layer.
+// With no data, the gain of the norm before a layer stands in for each input's energy. In real
+// models that energy grows about as the gain does, not as its square.
 void Worker::guess_importance(const Job& job) {
   importance_.clear();
   const bool along_inputs =
@@ -59,19 +60,17 @@ void Worker::guess_importance(const Job& job) {
   if (plan_.method != "search" || norm == nullptr || !along_inputs) return;
   importance_ = read_floats(as_tensor(*norm));
   const float offset = plan_.source->family().offset_norms ? 1 : 0;
-  static const float P = getenv("P") ? atof(getenv("P")) : 2,
-                     FL = getenv("FL") ? atof(getenv("FL")) : 0.02;
-  for (float& gain : importance_) gain = std::pow(std::abs(gain + offset), P);
+  for (float& gain : importance_) gain = std::abs(gain + offset);
   const double mean =
       std::accumulate(importance_.begin(), importance_.end(), 0.0) / importance_.size();
   if (!std::isnormal(mean)) return importance_.clear();
-  for (float& value : importance_) value = static_cast<float>(value / mean + FL);
+  for (float& value : importance_) value = static_cast<float>(value / mean + 0.02);
 }
 
 void Worker::quantize(const Job& job, size_t row, size_t count) {
   const Scheme& scheme = *job.layer.scheme;
   ScaleSearch search;
-  if (plan_.method == "search") search = {search_candidates(scheme), importance_};
+  if (plan_.method == "search") search = {search_stretches(scheme), importance_};
   const RoundResult result = round_rows(reader_.numbers(row, count), scheme, search, tile_);
   if (result == RoundResult::NotFinite) {
     fail_job(job, "holds a NaN or an infinity; mend the source, or keep the tensor with --ignore");

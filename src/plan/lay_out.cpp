@@ -60,7 +60,7 @@ OutputFile place_tensors(std::vector<Slot>& slots, size_t file_index) {
 }
 
 void add_document(Plan& plan, const std::string& name, const Json& content) {
-  std::string text = dump_json(content) + "\n";
+  std::string text = dump_json(content);
   const uint64_t size = text.size();
   plan.files.push_back(
       {plan.source->checkpoint().location().in_folder(name), size, std::move(text)});

@@ -161,6 +161,14 @@ void Source::require_decodable() const {
   for (const Weight& weight : weights_) {
     const bool named = weight.name.ends_with("weight") || weight.name.ends_with("_packed") ||
                        weight.name.ends_with("_blocks");
+    const bool orphan = weight.name.ends_with(".qzeros") ||
+                        weight.name.ends_with(".weight_scale") ||
+                        weight.name.ends_with(".weight_scale_inv");
+    if (orphan && manifest_.format != nullptr) {
+      fail_tensor(
+          weight.path(), weight.name,
+          "belongs to a layer whose codes are missing; download or make the checkpoint again");
+    }
     if (is_float(weight.dtype) || weight.dtype == DType::F64 || weight.shape.size() < 2 || !named) {
       continue;
     }

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <sstream>
+#include <utility>
 #include <vector>
 
 #undef HWY_TARGET_INCLUDE
@@ -11,15 +10,6 @@
 #include <hwy/foreach_target.h>
 
 #include "quant/panel-inl.h"
-
-#ifndef TUNE
-#define TUNE
-inline float tune(const char* n, float d) {
-  const char* v = getenv(n);
-  return v ? atof(v) : d;
-}
-inline const float gMix = tune("MIX", 0), gMag = tune("MAG", 0), gRe = tune("RE", 1);
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {
@@ -83,44 +73,72 @@ HWY_INLINE Grid grid_for(const Scheme& scheme, const Range& range, float stretch
   return {storable(scheme, scale), splat(0), splat(-half), splat(half - 1)};
 }
 
-// Tries each candidate's codes with the scale that suits them best, and keeps the best pair.
+// Keeps a float's first kBits significant bits.
+template <int kBits>
+HWY_INLINE VF shorten(VF value) {
+  return float_of(bits_of(value) & mask(~0U << (24 - kBits)));
+}
+
+// Rounds the group on each candidate's grid, and takes the codes that point most nearly in the
+// weights' direction.
+//
+// A least-squares scale would shrink every row a little, and that error adds up through a model
+// where noise does not. So the scale is the one that leaves no error along the weights.
 template <bool kFp8>
 HWY_INLINE Grid search_grid(const Scheme& scheme, const Range& range, const float* group,
-                            size_t cols, std::span<const float> candidates, const float* importance,
-                            float* weights) {
+                            size_t cols, const Stretches& stretches, const float* importance) {
+  constexpr float kOutlierCost = 0.15F;  // a weight of 4 deviations counts about sevenfold
   // Weights are taken relative to the largest, so that no sum overflows.
   const VF unit = hn::Max(hn::Max(range.high, hn::Neg(range.low)), splat(0x1p-60F));
   const VF per_unit = splat(1) / unit;
-  VF xx = splat(0);
+  VF squares[2] = {splat(0), splat(0x1p-20F)};
+#pragma GCC unroll 2
   for (size_t k = 0; k < cols; ++k) {
     const VF x = load(group + k * kLanes) * per_unit;
-    const VF w = splat(importance[k]) * (splat(1) + splat(gMag) * x * x);
-    store(w, weights + 2 * k * kLanes);
-    store(w * x, weights + (2 * k + 1) * kLanes);
-    xx = xx + w * x * x;
+    squares[0] = std::exchange(squares[1], squares[0] + x * x);
   }
-  Grid best = grid_for(scheme, range, 1);
-  VF best_fit = splat(0);
-  for (const float stretch : candidates) {
-    const Grid grid = grid_for(scheme, range, stretch);
-    const VF per_scale = splat(1) / grid.scale;
-    VF xq = splat(0);
-    VF qq = splat(0);
-#pragma GCC unroll 4
-    for (size_t k = 0; k < cols; ++k) {
-      const VF steps = clamp(load(group + k * kLanes) * per_scale, grid.low, grid.high);
-      const VF q = kFp8 ? round_to_fp8(steps) : round_even(steps);
-      xq = xq + load(weights + (2 * k + 1) * kLanes) * q;
-      qq = qq + load(weights + 2 * k * kLanes) * q * q;
+  const VF outlier_cost =
+      splat(kOutlierCost * static_cast<float>(cols)) / (squares[0] + squares[1]);
+
+  Grid grids[kCandidates];
+  VF per_scale[kCandidates];
+  VF xq[kCandidates];
+  VF qq[kCandidates];
+#pragma GCC unroll 8
+  for (size_t c = 0; c < kCandidates; ++c) {
+    grids[c] = grid_for(scheme, range, stretches[c]);
+    per_scale[c] = splat(1) / grids[c].scale;
+    xq[c] = qq[c] = splat(0);
+  }
+  VF xx = splat(0);
+  for (size_t k = 0; k < cols; ++k) {
+    const VF weight = load(group + k * kLanes);
+    const VF x = weight * per_unit;
+    const VF excess = x * x * outlier_cost;
+    // With these lengths the products below are exact, so fused and plain multiply-add agree.
+    const VF w = shorten<8>((splat(1) + excess * excess) * splat(importance[k]));
+    const VF wx = shorten<16>(w * x);
+    xx = xx + wx * x;
+#pragma GCC unroll 8
+    for (size_t c = 0; c < kCandidates; ++c) {
+      const VF steps = clamp(weight * per_scale[c], grids[c].low, grids[c].high);
+      const VF q = kFp8 ? round_to_fp8(steps) : hn::Round(steps);
+      xq[c] = hn::MulAdd(wx, q, xq[c]);
+      qq[c] = hn::MulAdd(w * q, q, qq[c]);
     }
-    const VF ls = xq / qq;
-    const VF fit = ls * xq;  // the error is xx - fit; NaN if all codes are zero
+  }
+
+  VF best_fit = splat(0);
+  Grid best = grid_for(scheme, range, 1);
+#pragma GCC unroll 8
+  for (size_t c = 0; c < kCandidates; ++c) {
+    const VF fit = xq[c] / qq[c] * xq[c];  // NaN if every code is zero
     const auto better = fit > best_fit;
-    const VF scale = (ls + splat(gMix) * (xx / xq - ls)) * unit;
     best_fit = hn::IfThenElse(better, fit, best_fit);
-    best = {hn::IfThenElse(better, scale, best.scale), hn::IfThenElse(better, grid.zero, best.zero),
-            hn::IfThenElse(better, grid.low, best.low),
-            hn::IfThenElse(better, grid.high, best.high)};
+    best = {hn::IfThenElse(better, xx / xq[c] * unit, best.scale),
+            hn::IfThenElse(better, grids[c].zero, best.zero),
+            hn::IfThenElse(better, grids[c].low, best.low),
+            hn::IfThenElse(better, grids[c].high, best.high)};
   }
   best.scale = storable(scheme, best.scale);
   return best;
@@ -158,14 +176,11 @@ RoundResult round_panels(const Rows& weights, const ScaleSearch& search, Tile& t
   const Scheme scheme = tile.scheme;
   const size_t group_cols = scheme.group_cols(tile.cols);
   const size_t groups_at_once = scheme.block_rows > 1 ? 1 : ceil_div(128, group_cols);
-  const bool searching = !search.candidates.empty() && scheme.block_rows == 1;
 
   thread_local Buffer<float> panel_buffer;
-  thread_local Buffer<float> search_buffer;
   thread_local std::vector<float> importance;
   float* panel = panel_buffer.resize((groups_at_once * group_cols + kPanelSlack) * kLanes);
-  if (searching) {
-    search_buffer.resize(2 * group_cols * kLanes);
+  if (search.stretches) {
     importance.assign(search.importance.begin(), search.importance.end());
     importance.resize(tile.groups * group_cols, 1);
   }
@@ -186,10 +201,9 @@ RoundResult round_panels(const Rows& weights, const ScaleSearch& search, Tile& t
                                                   : range_of(group, group_cols);
         if (!all_finite(range.low + range.high)) return RoundResult::NotFinite;
         Grid grid = grid_for(scheme, range, 1);
-        if (searching && all_finite(grid.scale)) {
-          const Grid found = search_grid<kFp8>(scheme, range, group, group_cols, search.candidates,
-                                               &importance[g * group_cols], search_buffer.data());
-          grid = found;
+        if (search.stretches && scheme.block_rows == 1 && all_finite(grid.scale)) {
+          grid = search_grid<kFp8>(scheme, range, group, group_cols, *search.stretches,
+                                   &importance[g * group_cols]);
         }
         if (!all_finite(grid.scale)) return RoundResult::ScaleOutOfRange;
         encode<kFp8>(grid, group, group_cols);
@@ -224,15 +238,18 @@ namespace bitpress {
 
 HWY_EXPORT(round_tile);
 
-std::span<const float> search_candidates(const Scheme&) {
-  static const std::vector<float> c = [] {
-    std::vector<float> v;
-    float lo = tune("LO", 0.9), hi = tune("HI", 1.15);
-    int n = tune("N", 8);
-    for (int i = 0; i < n; ++i) v.push_back(lo + (hi - lo) * i / std::max(1, n - 1));
-    return v;
-  }();
-  return c;
+// Narrow ranges, chosen by the loss of real models: wider ones fit the weights better and the
+// model worse. FP8 never clips; its candidates only move the weights within an octave.
+Stretches search_stretches(const Scheme& scheme) {
+  constexpr std::pair<float, float> kByBits[] = {{0.9F, 1.2F},   {0.92F, 1.1F},    {0.94F, 1.06F},
+                                                 {0.96F, 1.03F}, {0.975F, 1.015F}, {0.985F, 1.005F},
+                                                 {0.99F, 1.0F}};
+  const auto [low, high] =
+      scheme.number == Number::Fp8 ? std::pair{0.56F, 1.0F} : kByBits[scheme.bits - 2];
+  Stretches stretches{};
+  for (size_t i = 0; i < kCandidates; ++i)
+    stretches[i] = low + (high - low) * i / (kCandidates - 1);
+  return stretches;
 }
 
 RoundResult round_rows(const Rows& weights, const Scheme& scheme, const ScaleSearch& search,

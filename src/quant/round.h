@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <span>
 
 #include "quant/scheme.h"
@@ -7,16 +9,19 @@
 
 namespace bitpress {
 
-// How a group's scale is chosen. With no candidates it is plain rounding: the range just fits.
-struct ScaleSearch {
-  // Each stretches the weights by its factor before rounding; above 1, the largest are clipped.
-  std::span<const float> candidates;
-  // What an error in each column costs. Empty: all the same.
-  std::span<const float> importance;
-};
+// Each candidate stretches the weights by its factor before rounding; above 1, the largest are
+// clipped.
+constexpr size_t kCandidates = 6;
+using Stretches = std::array<float, kCandidates>;
 
-// The candidates of the `search` method for a scheme.
-std::span<const float> search_candidates(const Scheme& scheme);
+// Those of the `search` method for a scheme.
+Stretches search_stretches(const Scheme& scheme);
+
+// How a group's scale is chosen. By default it is plain rounding: the range just fits.
+struct ScaleSearch {
+  std::optional<Stretches> stretches;
+  std::span<const float> importance;  // what an error in each column costs; empty: all the same
+};
 
 enum class RoundResult { Ok, NotFinite, ScaleOutOfRange };
 

@@ -40,7 +40,7 @@ def test_rtn_follows_the_reference_on_large_tensors(bitpress, wide_llama, out, s
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
-def test_search_is_no_further_from_the_weights_than_rtn(bitpress, tmp_path, out, scheme):
+def test_search_stays_near_the_weights_and_does_not_shrink_them(bitpress, tmp_path, out, scheme):
     # With equal norm gains, no column has a claim to more care than another.
     model = synthetic.llama()
     gains = {name: np.ones(128, np.float32) for name in model.tensors if "norm" in name}
@@ -51,7 +51,10 @@ def test_search_is_no_further_from_the_weights_than_rtn(bitpress, tmp_path, out,
     for module, layer in read_layers(out).items():
         weight = weights[f"{module}.weight"].array()
         rtn_error = np.linalg.norm(round_to_nearest(weight, scheme).weight() - weight)
-        assert np.linalg.norm(layer.weight() - weight) <= rtn_error * 1.001, module
+        error = layer.weight() - weight
+        # Weight error is not the objective: that is the model's loss, in test_transformers.py.
+        assert np.linalg.norm(error) <= rtn_error * 1.1, module
+        assert abs(np.vdot(error, weight)) < 0.2 * np.linalg.norm(error) * np.linalg.norm(weight)
 
 
 @pytest.mark.parametrize("flags", [[], ["--asym"]], ids=["sym", "asym"])

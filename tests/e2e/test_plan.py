@@ -147,7 +147,7 @@ class TestFusedLayers:
     )
     def test_ignoring_one_keeps_its_partners(self, bitpress, write, out, parent, names):
         model = synthetic.qwen3_5()
-        summary = bitpress.quantize(write(model), out, "--ignore", f"{parent}.{names[0]}")
+        summary = bitpress.quantize(write(model), out, "--ignore", f"model.*.{parent}.{names[0]}")
 
         linears = {m for m in block_linears(model.tensors) if not m.endswith(("_a", "_b"))}
         partners = {f"model.language_model.{parent}.{name}" for name in names}
@@ -191,14 +191,15 @@ class TestRuntimes:
         assert runtime(summary, "vLLM")["loads"]
 
     @pytest.mark.parametrize("flags", [["--bits", "2"], ["--bits", "3"], ["--asym"]], ids=" ".join)
-    def test_what_vllm_will_not_load_gets_a_warning(self, bitpress, llama, out, flags):
+    def test_what_vllm_may_not_load_gets_a_warning(self, bitpress, llama, out, flags):
         warning = bitpress.run("quantize", llama, "-o", out, *flags).stderr
         assert "bitpress: warning: " in warning
         assert "--format compressed-tensors" in warning
 
         description = bitpress.json("inspect", out)
         assert runtime(description, "transformers")["loads"]
-        assert not runtime(description, "vLLM")["loads"]
+        vllm = runtime(description, "vLLM")
+        assert not vllm["loads"] if flags == ["--asym"] else "Humming" in vllm["note"]
 
     @pytest.mark.parametrize(("width", "sizes"), [(1024, [1, 2, 4]), (768, [1, 2]), (384, [1])])
     def test_tensor_parallel_shards_hold_whole_groups(self, bitpress, write, out, width, sizes):

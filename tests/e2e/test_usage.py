@@ -35,7 +35,7 @@ def test_an_incomplete_or_unknown_command_is_wrong_usage(bitpress, arguments):
         "--group-size 0",
         "--method guess",
         "--format zip",
-        "--scheme W4",
+        "--scheme W4X",
         "--threads -1",
         "--max-shard-size big",
     ],

@@ -1,0 +1,55 @@
+# The front door. Each target installs what it needs; CMake does the building.
+
+BITPRESS := build/bin/bitpress
+VENV := build/venv
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+CXX_FILES = $(shell find include src tests bench -name '*.h' -o -name '*.cpp')
+
+.PHONY: all demo test test-vllm bench lint format clean unit-tests
+
+all: build/CMakeCache.txt
+	cmake --build build --parallel $(JOBS)
+
+build/CMakeCache.txt: scripts/setup.sh
+	scripts/setup.sh
+	cmake -S . -B build -G Ninja $(CMAKE_FLAGS) || { rm -f $@; exit 1; }
+	@touch $@
+
+$(VENV)/.ready: requirements-dev.txt
+	scripts/setup.sh python
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+	$(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python -r $<
+	@touch $@
+
+demo: all
+	@scripts/demo.sh
+
+unit-tests: all
+	cmake --build build --parallel $(JOBS) --target unit_tests
+
+test: unit-tests $(VENV)/.ready
+	build/bin/unit_tests --gtest_brief=1
+	$(VENV)/bin/pytest -q
+
+test-vllm: all $(VENV)/.ready
+	scripts/vllm-env.sh
+	$(VENV)/bin/pytest tests/vllm
+
+bench: all $(VENV)/.ready
+	$(VENV)/bin/python bench/speed.py $(SUITES)
+
+lint: build/CMakeCache.txt $(VENV)/.ready
+	scripts/setup.sh lint
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 scripts/tidy.sh
+
+format: $(VENV)/.ready
+	@clang-format -i $(CXX_FILES)
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf build
