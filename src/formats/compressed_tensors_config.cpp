@@ -100,6 +100,7 @@ Recipe read_compressed_tensors_config(const Json& manifest) {
   for (const std::string& name : strings_member(manifest, "ignore")) {
     recipe.rules.push_back(rule_for(name, std::nullopt));
   }
+  const auto ignored = std::ssize(recipe.rules);
   for (const auto& item : member(manifest, "config_groups").items()) {
     try {
       if (member(item.value(), "weights").is_null()) continue;
@@ -116,6 +117,9 @@ Recipe read_compressed_tensors_config(const Json& manifest) {
       fail("in config_groups, \"{}\": {}", item.key(), error.what());
     }
   }
+  // Of several patterns that match, the library takes the first in alphabetical order.
+  std::stable_sort(recipe.rules.begin() + ignored, recipe.rules.end(),
+                   [](const Rule& a, const Rule& b) { return a.key < b.key; });
   return recipe;
 }
 
