@@ -10,11 +10,41 @@
 namespace bitpress {
 namespace {
 
+constexpr const char* kModulesKey = "modules_in_block_to_quantize";
+
 Scheme read_scheme(const Json& entry, Scheme scheme) {
   check_spelling(entry, {"bits", "group_size", "sym", "desc_act", "dynamic", "lm_head"});
   scheme.symmetric = bool_member(entry, "sym").value_or(scheme.symmetric);
   return checked_scheme(scheme, int_member(entry, "bits").value_or(scheme.bits),
                         int_member(entry, "group_size").value_or(scheme.group_size));
+}
+
+// The list says which layers are packed; the recipe's rules so far still say how.
+void limit_to(const Json& steps, Recipe& recipe) {
+  std::vector<std::string> names;
+  for (const Json& step : steps) {
+    for (const Json& name : step) {
+      if (!name.is_string()) fail("\"{}\" must list names", kModulesKey);
+      names.push_back(name.get<std::string>());
+    }
+  }
+  const std::vector<Verdict> verdicts = recipe.judge(names).of_modules;
+  for (size_t i = 0; i < names.size(); ++i) {
+    recipe.rules.push_back({names[i], Rule::Match::NameOrPart, verdicts[i].scheme});
+  }
+  recipe.covers_the_rest = false;
+}
+
+// transformers does not read `dynamic`, and takes every layer for a packed one unless they are
+// listed.
+void list_packed_modules(const Contents& contents, Json& manifest) {
+  std::vector<std::string> packed;
+  bool any_float = false;
+  for (const Contents::Entry& entry : contents.entries) {
+    if (entry.layer->scheme) packed.push_back(entry.module);
+    any_float |= !entry.layer->scheme && !entry.is_head;
+  }
+  if (any_float) manifest[kModulesKey] = Json::array({Json(packed)});
 }
 
 // vLLM matches these rules against its own names, which have other prefixes and fused layers.
@@ -62,13 +92,7 @@ class Gptq : public Format {
     if (bool_member(manifest, "lm_head").value_or(false)) {
       recipe.rules.push_back({"lm_head$", Rule::Match::Search, recipe.scheme});
     }
-    for (const Json& step : member(manifest, "modules_in_block_to_quantize")) {
-      recipe.covers_the_rest = false;
-      for (const Json& name : step) {
-        if (!name.is_string()) fail("\"modules_in_block_to_quantize\" must list names");
-        recipe.rules.push_back({name.get<std::string>(), Rule::Match::NameOrPart, recipe.scheme});
-      }
-    }
+    if (!member(manifest, kModulesKey).empty()) limit_to(member(manifest, kModulesKey), recipe);
     return recipe;
   }
 
@@ -85,8 +109,15 @@ class Gptq : public Format {
                             false);
   }
 
-  Support in_transformers(const Layer& /*layer*/) const override {
-    return {Support::Level::Yes, "needs the optimum and gptqmodel packages"};
+  Support in_transformers(const Layer& layer) const override {
+    if (layer.module().ends_with("lm_head")) {
+      return {Support::Level::No, "it ignores a packed head in this format"};
+    }
+    if (layer.transposed) return {Support::Level::No, "it fails on GPT-2's layers in this format"};
+    if (!experts_of(layer.name).empty()) {
+      return {Support::Level::No, "it ignores packed experts in this format"};
+    }
+    return {Support::Level::Yes, "needs optimum and gptqmodel, and one scheme for all layers"};
   }
 
   Support in_vllm(const Layer& layer) const override {
@@ -142,6 +173,7 @@ class Gptq : public Format {
                   {"desc_act", false},
                   {"lm_head", head}};
     if (!dynamic.empty()) manifest["dynamic"] = std::move(dynamic);
+    list_packed_modules(contents, manifest);
     return {{"", manifest}, {"quantize_config.json", manifest}};
   }
 };
