@@ -110,6 +110,7 @@ Location locate(const std::string& model, const std::string& component, const Ru
                 "no such file or folder; name a model folder, a .safetensors file or a hub id");
     }
     location.component = component;
+    while (location.component.ends_with('/')) location.component.pop_back();  // from completion
     std::vector<std::string> files;
     list_files(location.root, "", 8, files);
     std::sort(files.begin(), files.end());
