@@ -8,7 +8,7 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,17 +71,18 @@ def write_checkpoint(
     *,
     seed: int = 0,
     shard_bytes: int | None = None,
+    file_of: Callable[[str], str] | None = None,
     sparse: bool = False,
     values: Mapping[str, NDArray[np.float32]] | None = None,
 ) -> Path:
     """Writes config.json and the weights into `folder`, and returns it.
 
-    With `shard_bytes` the weights are split into shards of at most that size, and indexed. With
-    `sparse`, matrices are holes in the file: they read as zeros and take no disk. Tensors named in
-    `values` get those numbers in place of random ones.
+    With `shard_bytes` the weights are split into shards of at most that size, and indexed;
+    `file_of` names each tensor's shard instead. With `sparse`, matrices are holes in the file: they
+    read as zeros and take no disk. Tensors named in `values` get those numbers, not random ones.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    shards = _split(model.tensors, shard_bytes)
+    shards = _group(model.tensors, file_of) if file_of else _split(model.tensors, shard_bytes)
     for file, table in shards.items():
         _write_shard(folder / file, table, seed, sparse, values or {})
     if len(shards) > 1:
@@ -92,6 +93,13 @@ def write_checkpoint(
         (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
     (folder / "config.json").write_text(json.dumps(model.config, indent=2))
     return folder
+
+
+def _group(tensors: Table, file_of: Callable[[str], str]) -> dict[str, Table]:
+    shards: dict[str, Table] = {}
+    for name, tensor in tensors.items():
+        shards.setdefault(file_of(name), {})[name] = tensor
+    return shards
 
 
 def _split(tensors: Table, shard_bytes: int | None) -> dict[str, Table]:

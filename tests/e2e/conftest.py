@@ -2,12 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("autoround_reference", "checkpoints", "command_line")
+pytest.register_assert_rewrite(
+    "autoround_reference", "checkpoints", "command_line", "torch_checkpoints"
+)
 
 import synthetic  # noqa: E402
 from command_line import Bitpress  # noqa: E402
@@ -80,6 +82,18 @@ def quantized(bitpress: Bitpress, llama: Path, tmp_path: Path) -> Path:
     """`llama`, quantized with the defaults."""
     bitpress.quantize(llama, tmp_path / "quantized")
     return tmp_path / "quantized"
+
+
+@pytest.fixture
+def decode(bitpress: Bitpress, tmp_path: Path) -> Callable[..., dict]:
+    """Gives a checkpoint's weights as torch tensors, from `dequantize` to f32 or with `flags`."""
+    from torch_checkpoints import load_tensors
+
+    def decode(folder: Path, flags: tuple[str, ...] = ("--dtype", "f32")) -> dict:
+        bitpress.dequantize(folder, tmp_path / "decoded", "--overwrite", *flags)
+        return load_tensors(tmp_path / "decoded")
+
+    return decode
 
 
 @pytest.fixture
