@@ -1,9 +1,11 @@
 """The benchmark suites. To add one, write its function and give it a line in SUITES."""
 
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 import peers
@@ -11,6 +13,16 @@ import workspace
 from measure import Command, Contender, run
 
 W4_G128 = ("--bits", "4", "--group-size", "128")
+
+# Each is a suite of its own, since each has its own floor. The w4 suite covers auto-round.
+FORMATS = {
+    "gptq": ("--format", "gptq", *W4_G128),
+    "compressed-tensors": ("--format", "compressed-tensors", *W4_G128),
+    "w8a8": ("--format", "compressed-tensors", "--scheme", "W8A8"),
+    "fp8-block": ("--format", "compressed-tensors", "--scheme", "FP8_BLOCK"),
+    "groupwise-int": ("--format", "groupwise-int", "--bits", "6"),
+    "fp8-perrow": ("--format", "fp8-perrow"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,22 @@ def w4() -> list[Contender]:
     ]
 
 
+def plain_rounding(flags: tuple[str, ...]) -> list[Contender]:
+    source = workspace.llama_1b()
+    rtn = ("--method", "rtn", *flags)
+    return [floor(source, *rtn), Contender("bitpress rtn", quantize(source, *rtn), source)]
+
+
+def torch_fp8_script() -> Contender:
+    try:
+        version = metadata.version("torch")
+    except metadata.PackageNotFoundError as error:
+        raise peers.PeerUnavailable("the torch script: torch is not installed") from error
+    source = workspace.llama_1b()
+    script = Path(__file__).resolve().with_name("torch_fp8.py")
+    return Contender(f"torch script ({version})", [sys.executable, script, source, "out"], source)
+
+
 def memory() -> list[Contender]:
     sources = {"2.47 GB": workspace.llama_1b(), "24.9 GB, sparse": workspace.sparse_llama_12b()}
     return [
@@ -65,5 +93,13 @@ SUITES = {
             peers.llama_quantize_q4_0,
         ),
     ),
+    **{
+        f"formats-{name}": Suite(
+            f"Synthetic Llama-3.2-1B with `{' '.join(flags)}`",
+            partial(plain_rounding, flags),
+            peers=(torch_fp8_script,) if name == "fp8-perrow" else (),
+        )
+        for name, flags in FORMATS.items()
+    },
     "memory": Suite("Peak memory on two threads, W4 g128", memory, timed=False),
 }
