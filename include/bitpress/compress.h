@@ -36,6 +36,19 @@ struct QuantizeOptions : WriteOptions {
   bool quantize_adaln = false;
 };
 
+struct SparsifyOptions : WriteOptions {
+  std::string pattern;
+  std::string method;
+  std::optional<int> seed;
+  bool skip_prune = false;
+  bool skip_slide = false;
+  bool compress = false;
+  std::string scheme;
+  bool bitnet = false;
+  std::filesystem::path recipe;
+  std::vector<std::string> ignore;
+};
+
 struct DequantizeOptions : WriteOptions {
   std::string dtype;  // empty: the model's own
 };
@@ -46,6 +59,8 @@ struct ConvertOptions : WriteOptions {
 
 Summary quantize(const std::string& model, const std::filesystem::path& output,
                  const QuantizeOptions& options = {});
+Summary sparsify(const std::string& model, const std::filesystem::path& output,
+                 const SparsifyOptions& options = {});
 Summary dequantize(const std::string& model, const std::filesystem::path& output,
                    const DequantizeOptions& options = {});
 Summary convert(const std::string& model, const std::filesystem::path& output,

@@ -22,7 +22,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
     if (location.lone_file.empty()) Output(target, location.root, options.overwrite).check_space(0);
 
     Plan plan = make_plan(*source);
-    lay_out(plan, options.max_shard_size);
+    lay_out(plan, options.max_shard_size, model, target.string());
     Summary summary = summarize(plan, options.dry_run);
     summary.source = model;
     summary.output = target.string();
@@ -45,6 +45,13 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
                            (!fs::exists(model) || fs::exists(fs::path(model) / "model_index.json"));
   return write(model, use_recipes ? request.recipe.component : options.component, output, options,
                [&](const Source& source) { return plan_quantize(source, request); });
+}
+
+Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {
+  const SparseSettings settings = read_request(options);
+  return write(model, options.component, output, options, [&](const Source& source) {
+    return plan_sparsify(source, settings, options.ignore);
+  });
 }
 
 Summary dequantize(const std::string& model, const fs::path& output,

@@ -18,9 +18,8 @@ Inspection inspect_source(const Source& source) {
   BitCounter counter(source.manifest().format);
   for (const Weight& weight : source.weights()) {
     std::string detail = storage_name(weight);
-    if (weight.layout != nullptr) {
-      compressed.push_back(&weight);
-    } else {
+    if (weight.is_encoded()) compressed.push_back(&weight);
+    if (!weight.layout && !weight.sparsity) {
       detail += fmt::format(" ({})", weight.role.name());
     }
     Inspection::Group& group = groups.try_emplace(detail, Inspection::Group{detail}).first->second;

@@ -12,11 +12,12 @@ PlannedTensor describe_job(const Job& job) {
   for (const Part& part : job.parts) tensor.output_bytes += part.bytes();
   if (job.action == Job::Action::Omit) {
     tensor.action = "omitted";
-  } else if (job.action == Job::Action::Decode) {
+  } else if (job.action == Job::Action::Decode && !job.layer.sparsity) {
     tensor.action = "decoded";
     tensor.detail =
         fmt::format("{} to {}", storage_name(*job.source.weight), dtype_name(job.layer.dtype));
-  } else if (job.action != Job::Action::Copy) {
+  } else if (job.layer.sparsity ||
+             (job.action != Job::Action::Copy && job.action != Job::Action::Transfer)) {
     tensor.action = "compressed";
     tensor.detail = storage_name(job.layer);
   }
@@ -51,24 +52,41 @@ void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
   });
 }
 
+void warn_of_growth(const Plan& plan, Summary& summary) {
+  uint64_t dense = 0;
+  uint64_t slid = 0;
+  for (const Job& job : plan.jobs) {
+    if (!job.layer.sparsity) continue;
+    dense += dense_parts_of(job.layer)[0].bytes();
+    slid += job.parts[0].bytes();
+  }
+  if (slid <= dense) return;
+  summary.warnings.push_back(
+      fmt::format("sliding makes these layers larger, by {:.0f}%: it buys speed on sparse tensor "
+                  "cores, and --compress gives a smaller file",
+                  100.0 * (slid - dense) / dense));
+}
+
 }  // namespace
 
 void BitCounter::add(const Layer& layer, const Role& role) {
   if (!role.is_usual_in(scope_)) return;
   weights_ += layer.rows * layer.cols;
   for (const Part& part : parts_of(layer)) {
-    if (part.step_rows != Part::kAllRows) bytes_ += part.bytes();
+    if (part.step_rows != Part::kWhole) bytes_ += part.bytes();
   }
 }
 
 Summary summarize(const Plan& plan, bool list_tensors) {
   const Checkpoint& checkpoint = plan.source->checkpoint();
-  Summary summary{.command = plan.command,
-                  .format = plan.format ? plan.format->name() : "plain",
-                  .method = plan.method,
-                  .fallbacks = plan.fallbacks,
-                  .warnings = plan.warnings,
-                  .left_out = checkpoint.location().left_out};
+  Summary summary{
+      .command = plan.command,
+      .format = name_of_format(
+          plan.format, plan.sparse && plan.sparse->sparsity().storage != Sparsity::Storage::Dense),
+      .method = plan.method,
+      .fallbacks = plan.fallbacks,
+      .warnings = plan.warnings,
+      .left_out = checkpoint.location().left_out};
   for (const File& shard : checkpoint.shards()) summary.source_bytes += shard.size();
   for (const std::string& file : checkpoint.location().side_files) {
     summary.source_bytes += fs::file_size(checkpoint.location().root / file);
@@ -80,9 +98,10 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   std::vector<const Layer*> compressed;
   for (const Job& job : plan.jobs) {
     if (job.action != Job::Action::Omit) counter.add(job.layer, job.role);
-    if (job.layer.layout != nullptr) compressed.push_back(&job.layer);
+    if (job.layer.is_encoded()) compressed.push_back(&job.layer);
   }
   summary.bits_per_weight = counter.bits_per_weight();
+  warn_of_growth(plan, summary);
   Loadability loads = where_it_loads(plan.format, compressed, plan.config);
   summary.runtimes = std::move(loads.runtimes);
   if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));

@@ -8,6 +8,7 @@
 #include "bitpress/inspect.h"
 #include "pipeline/reader.h"
 #include "quant/cast.h"
+#include "quant/sparse_row.h"
 
 namespace bitpress {
 namespace {
@@ -99,6 +100,26 @@ void add_errors(const float* values, const float* source, size_t count, Check& c
   }
 }
 
+// A layer that is only pruned has nothing but its zeros to show for it.
+void check_pattern(const Weight& weight, const Source& model) {
+  const Matrix matrix = as_modules(weight, model).at(0);
+  const Layer& layer = matrix.layer;
+  ViewReader reader;
+  reader.open(matrix.view, layer.cols, layer.rows);
+  SparseRow values;
+  values.reset(DType::F32, layer.cols, weight.sparsity->run);
+  std::vector<float> unused(layer.cols);
+  for (size_t row = 0; row < layer.rows; row += kTileRows) {
+    const size_t rows = std::min(kTileRows, layer.rows - row);
+    const float* tile = reader.floats(row, rows);
+    for (size_t r = 0; r < rows; ++r) {
+      if (values.load(tile + r * layer.cols) && values.store_dense(unused.data())) continue;
+      fail_tensor(weight.path(), weight.name, "is not {} in row {}, as its report says; {}",
+                  sparsity_name(*weight.sparsity), row + r, kMakeAgain);
+    }
+  }
+}
+
 void run_check(Check& check, Meter& meter) {
   const Layer& layer = check.matrix.layer;
   const Weight& weight = *check.matrix.view.weight;
@@ -143,12 +164,16 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     run_check(checks[i], meter);
   });
 
+  for (const Weight& weight : model.weights()) {
+    if (weight.sparsity && !weight.is_rearranged()) check_pattern(weight, model);
+  }
+
   Verification result{.format = model.format_name(), .tensors_checked = model.weights().size()};
   if (source == nullptr) return result;
   double squared_error = 0;
   double squared_source = 0;
   for (const Check& check : checks) {
-    if (check.matrix.view.weight->layout == nullptr && check.max_abs_error == 0) continue;
+    if (!check.matrix.view.weight->is_encoded() && check.max_abs_error == 0) continue;
     result.errors.push_back({check.matrix.layer.name,
                              ratio(check.squared_error, check.squared_source),
                              check.max_abs_error});

@@ -69,8 +69,8 @@ void add_command(CLI::App& app, Command& command, Console& console, std::string&
 int run(int argc, char** argv) {
   Console console;
   std::string device = "auto";
-  const std::array commands{quantize_command(), dequantize_command(), convert_command(),
-                            inspect_command(), verify_command()};
+  const std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
+                            convert_command(),  inspect_command(),  verify_command()};
   CLI::App app("Compresses language-model checkpoints, and shows what was lost.", "bitpress");
   app.set_version_flag("--version", fmt::format("bitpress {}", version()));
   app.require_subcommand(0, 1);

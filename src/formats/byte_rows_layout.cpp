@@ -22,7 +22,7 @@ class ByteRowsLayout : public Layout {
     scales.back() = scheme.groups(layer.cols);
     size_t& rows = scales[scales.size() - 2];
     rows = ceil_div(rows, scheme.block_rows);
-    if (static_cast<size_t>(scheme.block_rows) >= layer.rows) scales = {1, scales.back()};
+    if (scheme.block_rows == kAllRows) scales = {1};
 
     const DType codes = scheme.number == Number::Fp8 ? DType::F8E4M3 : DType::I8;
     std::vector<Part> parts{row_major_part({layer.name, codes, layer.shape}),

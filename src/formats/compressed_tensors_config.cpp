@@ -68,13 +68,14 @@ std::string format_for(const Scheme& scheme) {
 
 Json group_for(const Scheme& scheme, const std::vector<std::string>& targets) {
   const char* strategy = scheme.group_size == kPerRow ? "channel" : "group";
+  if (scheme.block_rows > 1) strategy = scheme.block_rows == kAllRows ? "tensor" : "block";
   Json activations;
   if (scheme.activations != Activations::Float) {
     activations =
         arguments(scheme, scheme.activations == Activations::PerGroup ? "group" : "token", true);
   }
   return {{"targets", targets},
-          {"weights", arguments(scheme, scheme.block_rows > 1 ? "block" : strategy, false)},
+          {"weights", arguments(scheme, strategy, false)},
           {"input_activations", activations},
           {"output_activations", nullptr},
           {"format", format_for(scheme)}};

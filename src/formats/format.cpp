@@ -1,7 +1,6 @@
 #include "formats/format.h"
 
 #include <array>
-#include <limits>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -129,7 +128,7 @@ Layer Stored::byte_layer(const StoredTensor& codes, Scheme scheme,
   Layer layer = plain_layer({codes.name, dtype, codes.shape});
   scheme.scale_dtype = scales.dtype;
   if (element_count(scales.shape) == 1 && scheme.group_size == kPerRow && layer.rows > 1) {
-    scheme.block_rows = std::numeric_limits<int>::max();
+    scheme.block_rows = kAllRows;
   } else if (layer.shape.size() > 2 && layer.shape.end()[-2] % scheme.block_rows != 0) {
     fail_misfit(codes, scheme);  // a block would hold rows of two experts
   }

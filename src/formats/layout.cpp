@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "quant/pack.h"
 
 namespace bitpress {
 
@@ -11,7 +12,9 @@ std::string module_of(const std::string& name) {
 }
 
 std::string storage_name(const Layer& layer) {
-  return layer.scheme ? scheme_name(*layer.scheme) : std::string(dtype_name(layer.dtype));
+  const std::string name =
+      layer.scheme ? scheme_name(*layer.scheme) : std::string(dtype_name(layer.dtype));
+  return layer.sparsity ? name + " " + sparsity_name(*layer.sparsity) : name;
 }
 
 Layer plain_layer(TensorSpec tensor) {
@@ -34,12 +37,44 @@ Part transposed_part(TensorSpec tensor, size_t step_rows, size_t step_bytes) {
 
 Part whole_part(TensorSpec tensor) {
   const size_t bytes = tensor.bytes();
-  return {std::move(tensor), 1, Part::kAllRows, bytes};
+  return {std::move(tensor), 1, Part::kWhole, bytes};
+}
+
+std::vector<Part> dense_parts_of(const Layer& layer) {
+  if (layer.layout != nullptr) return layer.layout->parts(layer);
+  Part part = row_major_part(static_cast<const TensorSpec&>(layer));
+  if (layer.transposed) part.step_bytes = layer.cols * dtype_bytes(layer.dtype);
+  return {part};
 }
 
 std::vector<Part> parts_of(const Layer& layer) {
-  if (layer.layout != nullptr) return layer.layout->parts(layer);
-  return {row_major_part(static_cast<const TensorSpec&>(layer))};
+  std::vector<Part> parts = dense_parts_of(layer);
+  if (!layer.sparsity) return parts;
+  const Sparsity& sparsity = *layer.sparsity;
+  const auto rows_of = [&](const std::string& suffix, DType dtype, size_t cols) {
+    return row_major_part({layer.name + suffix, dtype, {layer.rows, cols}});
+  };
+  const DType dtype = parts[0].dtype;
+  const size_t slid_cols = sparsity.slid_cols(layer.cols);
+  switch (sparsity.storage) {
+    case Sparsity::Storage::Dense:
+      if (layer.transposed) parts[0] = transposed_part(parts[0], 1, dtype_bytes(dtype));
+      break;
+    case Sparsity::Storage::Slid:
+      parts[0] = rows_of("", dtype, slid_cols);
+      break;
+    case Sparsity::Storage::Compressed:
+      parts[0] = rows_of("", dtype, sparsity.kept_cols(layer.cols));
+      parts.push_back(
+          rows_of("_positions", DType::I32,
+                  packed_bytes(sparsity.runs(layer.cols), sparsity.position_bits()) / 4));
+      break;
+    case Sparsity::Storage::SlidPairs:
+      parts[0] = rows_of("", dtype, slid_cols / 2);
+      parts.push_back(rows_of("_meta", DType::U8, slid_cols / 4));
+      break;
+  }
+  return parts;
 }
 
 void read_group_index(const Layer& layer, const std::byte* index, Tile& tile) {
@@ -58,6 +93,7 @@ void read_group_index(const Layer& layer, const std::byte* index, Tile& tile) {
 void Strip::reset(std::span<const Part> parts, size_t first_row, size_t rows) {
   parts_ = parts;
   first_row_ = first_row;
+  end_row_ = first_row + rows;
   windows_.clear();
   size_t total = 0;
   for (const Part& part : parts) {
@@ -96,7 +132,7 @@ void Strip::read(std::span<const Place> places) {
 
 void Strip::write(std::span<const Place> places) const {
   for (size_t i = 0; i < parts_.size(); ++i) {
-    if (parts_[i].step_rows == Part::kAllRows && first_row_ > 0) continue;
+    if (parts_[i].step_rows == Part::kWhole && first_row_ > 0) continue;
     each_run(i, [&](size_t here, uint64_t there, size_t bytes) {
       places[i].file->write(places[i].offset + there, bytes_.data() + here, bytes);
     });

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/dtype.h"
 #include "io/file.h"
+#include "quant/sparsity.h"
 #include "quant/tile.h"
 
 namespace bitpress {
@@ -24,11 +25,15 @@ struct Layer : TensorSpec {
   bool transposed = false;       // the matrix is the tensor's transpose, not its rows
   std::optional<Scheme> scheme;  // unset: plain numbers
   const Layout* layout = nullptr;
+  std::optional<Sparsity> sparsity;
 
   std::string module() const { return module_of(name); }
+  bool is_rearranged() const { return sparsity && sparsity->storage != Sparsity::Storage::Dense; }
+  // Whether the stored tensors are anything but the plain tensor itself.
+  bool is_encoded() const { return layout != nullptr || is_rearranged(); }
 };
 
-// The scheme's name, or the dtype's.
+// The scheme's name or the dtype's, and the sparsity's.
 std::string storage_name(const Layer& layer);
 
 // A plain layer whose matrix has a row for each run of the tensor's last axis.
@@ -40,7 +45,7 @@ Layer plain_layer(TensorSpec tensor);
 //   row-major:   [ rows 0 1 2 3 ...                        ]   one segment
 //   transposed:  [ rows 0 1 2 3 ... ][ rows 0 1 2 3 ... ]...   a segment for each stored row
 struct Part : TensorSpec {
-  static constexpr size_t kAllRows = size_t{1} << 48;
+  static constexpr size_t kWhole = size_t{1} << 48;
 
   size_t segments = 1;
   size_t step_rows = 1;
@@ -71,6 +76,9 @@ class Strip {
   std::byte* at(size_t part, size_t row) { return bytes_.data() + offset(part, row); }
   const std::byte* at(size_t part, size_t row) const { return bytes_.data() + offset(part, row); }
   size_t stride(size_t part) const { return windows_[part].length; }
+  std::span<const Part> parts() const { return parts_; }
+  size_t first_row() const { return first_row_; }
+  size_t end_row() const { return end_row_; }
 
  private:
   struct Window {
@@ -86,6 +94,7 @@ class Strip {
   std::span<const Part> parts_;
   std::vector<Window> windows_;
   size_t first_row_ = 0;
+  size_t end_row_ = 0;
   Buffer<std::byte> bytes_;
 };
 
@@ -106,6 +115,9 @@ class Layout {
 
 // The tensors that store any layer: a plain one is its own only part.
 std::vector<Part> parts_of(const Layer& layer);
+// The same without sparsity, which changes the first part and may add a last one. A plain layer's
+// rows are then the matrix's.
+std::vector<Part> dense_parts_of(const Layer& layer);
 
 // Sets the tile's group_of from a stored I32 index, unless that says the usual runs of columns.
 void read_group_index(const Layer& layer, const std::byte* index, Tile& tile);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "formats/slidesparse.h"
 #include "io/text_file.h"
 
 namespace bitpress {
@@ -68,6 +69,7 @@ Json read_recipe_file(const fs::path& path) {
 
 Recipe load_recipe(const fs::path& path) {
   const Json manifest = read_recipe_file(path);
+  if (is_sparse_manifest(manifest)) fail_file(path, "is a recipe for `bitpress sparsify`");
   const Format* format = format_claiming(manifest);
   if (format == nullptr) {
     fail_file(

@@ -80,6 +80,7 @@ class PeriodicSync {
 };
 
 uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& run) {
+  const auto start = std::chrono::steady_clock::now();
   const fs::path journal_path = output.partial() / ".journal";
   const std::string job = fingerprint(plan);
   Journal::Pieces finished = Journal::read(journal_path, job);
@@ -114,7 +115,12 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
 
   // Without its headers and its config, an unfinished folder loads nowhere.
   for (size_t i = 0; i < files.size(); ++i) {
-    const std::string& head = plan.files[i].head;
+    std::string head = plan.files[i].head;
+    if (const size_t at = plan.files[i].clock_at; at != 0) {
+      const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+      head.replace(at, kClockWidth, fmt::format("{:.{}f}", seconds.count(), kClockWidth), 0,
+                   kClockWidth);
+    }
     files[i].write(0, head.data(), head.size());
     files[i].start_writeback(0, 0);
   }

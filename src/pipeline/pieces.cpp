@@ -25,7 +25,10 @@ void add_rows(const Job& job, size_t index, std::vector<Piece>& pieces) {
   const Layer& layer = job.layer;
   const Weight& weight = *job.source.weight;
   const bool across = job.parts[0].segments > 1 || job.source.transposed;
-  const size_t count = ceil_div(job.parts[0].bytes(), across ? kTransposedBytes : kRowMajorBytes);
+  const size_t count =
+      job.action == Job::Action::Ternarize
+          ? 1  // its scale needs every row
+          : ceil_div(job.parts[0].bytes(), across ? kTransposedBytes : kRowMajorBytes);
   const size_t step = round_up(ceil_div(layer.rows, count), kRowAlignment);
   const double row_bytes =
       static_cast<double>(weight.stored_bytes()) / (weight.rows * weight.cols) * layer.cols;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pipeline/sparse_strip.h"
 #include "quant/cast.h"
 
 namespace bitpress {
@@ -19,6 +20,7 @@ size_t rows_in_window(size_t row_bytes) {
 void WeightReader::open(const Weight& weight, size_t end_row) {
   weight_ = &weight;
   parts_ = parts_of(weight);
+  if (weight.is_rearranged()) dense_parts_ = dense_parts_of(weight);
   places_.clear();
   for (const StoredTensor* tensor : weight.stored)
     places_.push_back({tensor->file, tensor->offset});
@@ -28,26 +30,31 @@ void WeightReader::open(const Weight& weight, size_t end_row) {
   loaded_begin_ = loaded_end_ = 0;
 }
 
-void WeightReader::load(size_t row, size_t count) {
-  if (row >= loaded_begin_ && row + count <= loaded_end_) return;
+const Strip& WeightReader::strip(size_t row, size_t count) {
+  const Strip& result = weight_->is_rearranged() ? dense_ : strip_;
+  if (row >= loaded_begin_ && row + count <= loaded_end_) return result;
   loaded_begin_ = row;
   loaded_end_ = std::max(row + count, std::min(row + least_rows_, end_row_));
   strip_.reset(parts_, row, loaded_end_ - row);
   strip_.read(places_);
+  if (weight_->is_rearranged()) {
+    dense_.reset(dense_parts_, row, loaded_end_ - row);
+    load_sparse(*weight_, strip_, dense_);
+  }
+  return result;
 }
 
 Tile& WeightReader::codes(size_t row, size_t count) {
-  load(row, count);
   tile_.reset(*weight_->scheme, count, weight_->cols);
-  weight_->layout->unpack(*weight_, strip_, row, tile_);
+  weight_->layout->unpack(*weight_, strip(row, count), row, tile_);
   return tile_;
 }
 
 Rows WeightReader::numbers(size_t row, size_t count) {
   const size_t cols = weight_->cols;
   if (!weight_->scheme) {
-    load(row, count);
-    return {strip_.at(0, row), weight_->dtype, count, cols, cols * dtype_bytes(weight_->dtype)};
+    return {strip(row, count).at(0, row), weight_->dtype, count, cols,
+            cols * dtype_bytes(weight_->dtype)};
   }
   const Tile& tile = codes(row, count);
   decoded_.resize(count * cols);

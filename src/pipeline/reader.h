@@ -13,22 +13,24 @@ class WeightReader {
   // Rows up to `end_row` will be wanted, in rising order.
   void open(const Weight& weight, size_t end_row);
 
+  // The stored rows, in dense_parts_of() the weight.
+  const Strip& strip(size_t row, size_t count);
   // For a weight with a scheme.
   Tile& codes(size_t row, size_t count);
   // For any weight: a plain one in its own dtype, a quantized one decoded to F32.
   Rows numbers(size_t row, size_t count);
 
  private:
-  void load(size_t row, size_t count);
-
   const Weight* weight_ = nullptr;
   std::vector<Part> parts_;
+  std::vector<Part> dense_parts_;
   std::vector<Place> places_;
   size_t end_row_ = 0;
   size_t least_rows_ = 0;  // to read at once
   size_t loaded_begin_ = 0;
   size_t loaded_end_ = 0;
   Strip strip_;
+  Strip dense_;
   Tile tile_;
   Buffer<float> decoded_;
 };
@@ -38,7 +40,11 @@ class ViewReader {
  public:
   void open(const View& view, size_t cols, size_t end_row);
 
-  Tile& codes(size_t row, size_t count);  // not for a transposed view
+  // These two are not for a transposed view.
+  const Strip& strip(size_t row, size_t count) {
+    return reader_.strip(view_.first_row + row, count);
+  }
+  Tile& codes(size_t row, size_t count);
   Rows numbers(size_t row, size_t count);
   // The same as F32 rows without gaps.
   const float* floats(size_t row, size_t count);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "base/error.h"
+#include "pipeline/sparse_strip.h"
 #include "quant/cast.h"
 #include "quant/round.h"
 
@@ -19,35 +21,48 @@ constexpr size_t kCachedStripBytes = 512 << 10;
   fail_tensor(weight.path(), weight.name, "{}", problem);
 }
 
+size_t tile_rows_of(const Layer& layer) {
+  const bool blocks =
+      layer.scheme && layer.scheme->block_rows > 1 && layer.scheme->group_size != kPerRow;
+  return blocks ? kRowAlignment : kTileRows;
+}
+
 }  // namespace
 
 void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
                         std::span<const Place> places) {
   const Layer& layer = job.layer;
   const size_t end = first_row + rows;
-  const size_t tile_rows = layer.scheme && layer.scheme->block_rows > 1 ? kRowAlignment : kTileRows;
+  const size_t cached_rows = ceil_div(kCachedStripBytes * layer.rows, job.parts[0].bytes());
   const size_t strip_rows =
-      job.parts[0].segments > 1
-          ? rows
-          : round_up(ceil_div(kCachedStripBytes * layer.rows, job.parts[0].bytes()), tile_rows);
-  reader_.open(job.source, layer.cols, end);
+      job.parts[0].segments > 1 ? rows : round_up(cached_rows, tile_rows_of(layer));
   if (job.action == Job::Action::Quantize) guess_importance(job);
+  if (job.action == Job::Action::Ternarize) measure_mean(job);
+  dense_parts_ = dense_parts_of(layer);
+  reader_.open(job.source, layer.cols, end);
 
-  for (size_t strip = first_row; strip < end; strip += strip_rows) {
-    const size_t strip_end = std::min(strip + strip_rows, end);
-    strip_.reset(job.parts, strip, strip_end - strip);
-    for (size_t row = strip; row < strip_end; row += tile_rows) {
-      const size_t count = std::min(tile_rows, strip_end - row);
-      if (job.action == Job::Action::Quantize) {
-        quantize(job, row, count);
-      } else if (job.action == Job::Action::Recode) {
-        recode(job, row, count);
-      } else {
-        decode(job, row, count);
-      }
+  for (size_t row = first_row; row < end; row += strip_rows) {
+    const size_t count = std::min(strip_rows, end - row);
+    const Strip& dense = make_strip(job, row, count);
+    if (layer.sparsity) {
+      sparse_strip_.reset(job.parts, row, count);
+      store_sparse(job, *plan_.sparse, dense, sparse_row_, sparse_strip_);
     }
-    strip_.write(places);
+    (layer.sparsity ? sparse_strip_ : dense).write(places);
   }
+}
+
+const Strip& Worker::make_strip(const Job& job, size_t first_row, size_t rows) {
+  if (job.action == Job::Action::Transfer) return reader_.strip(first_row, rows);
+  const auto make = job.action == Job::Action::Quantize    ? &Worker::quantize
+                    : job.action == Job::Action::Recode    ? &Worker::recode
+                    : job.action == Job::Action::Ternarize ? &Worker::ternarize
+                                                           : &Worker::decode;
+  strip_.reset(dense_parts_, first_row, rows);
+  const size_t step = tile_rows_of(job.layer);
+  for (size_t done = 0; done < rows; done += step)
+    (this->*make)(job, first_row + done, std::min(step, rows - done));
+  return strip_;
 }
 
 // With no data, the gain of the norm before a layer stands in for each input's energy. In real
@@ -72,9 +87,7 @@ void Worker::quantize(const Job& job, size_t row, size_t count) {
   ScaleSearch search;
   if (plan_.method == "search") search = {search_stretches(scheme), importance_};
   const RoundResult result = round_rows(reader_.numbers(row, count), scheme, search, tile_);
-  if (result == RoundResult::NotFinite) {
-    fail_job(job, "holds a NaN or an infinity; mend the source, or keep the tensor with --ignore");
-  }
+  if (result == RoundResult::NotFinite) fail_not_finite(job);
   if (result == RoundResult::ScaleOutOfRange) {
     fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
                               "with --ignore, or use more bits",
@@ -106,6 +119,40 @@ void Worker::recode(const Job& job, size_t row, size_t count) {
   }
   for (size_t r = 0; r < count; ++r) std::fill(tile.row(r) + tile.cols, tile.row(r + 1), 0);
   job.layer.layout->pack(job.layer, tile, row, strip_);
+}
+
+void Worker::measure_mean(const Job& job) {
+  const Layer& layer = job.layer;
+  reader_.open(job.source, layer.cols, layer.rows);
+  double sum = 0;
+  for (size_t row = 0; row < layer.rows; row += kTileRows) {
+    const size_t count = std::min(kTileRows, layer.rows - row);
+    const float* values = reader_.floats(row, count);
+    for (size_t i = 0; i < count * layer.cols; ++i) sum += std::abs(values[i]);
+  }
+  if (!std::isfinite(sum)) fail_not_finite(job);
+  mean_magnitude_ = std::max(static_cast<float>(sum / (layer.rows * layer.cols)), 1e-5F);
+}
+
+// BitNet's rounding. Pruning comes first, while the magnitudes still tell the weights apart.
+void Worker::ternarize(const Job& job, size_t row, size_t count) {
+  const Layer& layer = job.layer;
+  const float factor = 1 / mean_magnitude_;
+  const float* values = reader_.floats(row, count);
+  tile_.reset(*layer.scheme, count, layer.cols);
+  sparse_row_.reset(DType::F32, layer.cols, layer.sparsity->run);
+  scratch_.resize(layer.cols);
+  for (size_t r = 0; r < count; ++r) {
+    if (!sparse_row_.load(values + r * layer.cols)) fail_not_finite(job);
+    prune(*plan_.sparse, layer, row + r, sparse_row_);
+    std::ignore = sparse_row_.store_dense(scratch_.data());  // measured again when it is stored
+    for (size_t k = 0; k < layer.cols; ++k) {
+      const float steps = scratch_[k] * factor;
+      tile_.row(r)[k] = static_cast<int8_t>((steps > 0.5F) - (steps < -0.5F));
+    }
+    tile_.scales[r] = 1 / factor;
+  }
+  layer.layout->pack(layer, tile_, row, strip_);
 }
 
 void Worker::decode(const Job& job, size_t row, size_t count) {

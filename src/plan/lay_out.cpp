@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "plan/plan.h"
+#include "plan/planners.h"
 
 namespace bitpress {
 namespace {
@@ -23,6 +23,10 @@ std::vector<std::vector<Slot>> fill_shards(Plan& plan, uint64_t max_shard_size) 
   for (Job& job : plan.jobs) {
     if (job.action == Job::Action::Omit) continue;
     job.parts = parts_of(job.layer);
+    for (size_t i = 1; job.action == Job::Action::Transfer && i < job.source.weight->stored.size();
+         ++i) {
+      job.parts[i].shape = job.source.weight->stored[i]->shape;  // [N] stays [N]
+    }
     job.spots.resize(job.parts.size());
     uint64_t bytes = 0;
     for (const Part& part : job.parts) bytes += part.bytes();
@@ -90,8 +94,13 @@ void add_shards(Plan& plan, uint64_t max_shard_size) {
 
 void add_side_files(Plan& plan) {
   const Location& location = plan.source->checkpoint().location();
-  const std::vector<std::string>& manifests = plan.source->manifest().files;
-  std::set<std::string> replaced(manifests.begin(), manifests.end());
+  std::set<std::string> replaced;
+  if (!plan.keeps_manifest)
+    replaced.insert(plan.source->manifest().files.begin(), plan.source->manifest().files.end());
+  if (fs::exists(location.folder() / kSparseConfigFile)) {
+    for (const std::string_view name : {kSparseConfigFile, kSparseReportFile})
+      replaced.insert(location.in_folder(std::string(name)));
+  }
   for (const OutputFile& file : plan.files) replaced.insert(file.name);
   for (const std::string& name : location.side_files) {
     if (replaced.contains(name)) continue;
@@ -102,11 +111,23 @@ void add_side_files(Plan& plan) {
   }
 }
 
+// The time taken has a fixed width, so that the plan knows the file's size.
+void add_sparse_manifests(Plan& plan, const std::string& input, const std::string& output) {
+  Json report = sparse_report(*plan.sparse, input, output, sparse_shards(plan));
+  report["elapsed_time"] = std::string(kClockWidth - 2, '0');
+  add_document(plan, std::string(kSparseReportFile), report);
+  OutputFile& file = plan.files.back();
+  file.clock_at = file.head.rfind('"') + 1 - kClockWidth;
+  add_document(plan, std::string(kSparseConfigFile), sparse_config(*plan.sparse));
+}
+
 }  // namespace
 
-void lay_out(Plan& plan, uint64_t max_shard_size) {
+void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
+             const std::string& output) {
   plan.files.clear();
   add_shards(plan, max_shard_size);
+  if (plan.sparse) add_sparse_manifests(plan, input, output);
   for (const auto& [name, content] : plan.documents) add_document(plan, name, content);
   if (plan.config != plan.source->checkpoint().config())
     add_document(plan, "config.json", plan.config);

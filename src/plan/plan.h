@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bitpress/summary.h"
+#include "formats/slidesparse.h"
 #include "plan/matrices.h"
 #include "plan/source.h"
 
@@ -14,11 +15,13 @@ namespace bitpress {
 // How one layer of the output is made.
 struct Job {
   enum class Action : uint8_t {
-    Copy,      // the stored bytes
-    Decode,    // to plain numbers of the layer's dtype
-    Quantize,  // to the layer's scheme
-    Recode,    // the source's codes, in another layout
-    Omit,      // nothing is written
+    Copy,       // the stored bytes
+    Decode,     // to plain numbers of the layer's dtype
+    Quantize,   // to the layer's scheme
+    Recode,     // the source's codes, in another layout
+    Transfer,   // the source's stored rows, unchanged but for the layer's sparsity
+    Ternarize,  // to -1, 0 and 1 with one scale
+    Omit,       // nothing is written
   };
   struct Spot {
     size_t file;
@@ -36,11 +39,14 @@ struct Job {
   std::vector<Spot> spots;
 };
 
+constexpr size_t kClockWidth = 12;
+
 struct OutputFile {
   std::string name;  // within the output folder
   uint64_t size = 0;
   std::string head;                 // its first bytes, which are written last
   std::filesystem::path copy_from;  // set for a side file
+  size_t clock_at = 0;  // if not 0, where in `head` the seconds taken go, in kClockWidth characters
 };
 
 // Everything that a command will write, down to each offset. It is settled before any work.
@@ -52,6 +58,8 @@ struct Plan {
   std::vector<Job> jobs;
   Json config;                            // the output's config.json; null if it has none
   std::map<std::string, Json> documents;  // its other new JSON files
+  bool keeps_manifest = false;            // the source's still holds
+  std::optional<SparseSettings> sparse;
   std::vector<Fallback> fallbacks;
   std::vector<std::string> warnings;
 
@@ -70,7 +78,8 @@ Job keep_in_float(const Weight& weight, std::string reason);
 // Gives each layer that has a scheme the layout of the plan's format, and adds its manifests.
 void describe(Plan& plan, const Json& carried);
 
-// Shares the jobs out to shards, and lists every file.
-void lay_out(Plan& plan, uint64_t max_shard_size);
+// Shares the jobs out to shards, and lists every file. A report records the two names.
+void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
+             const std::string& output);
 
 }  // namespace bitpress

@@ -90,10 +90,7 @@ void warn_of_float_experts(Plan& plan) {
 
 }  // namespace
 
-Plan plan_quantize(const Source& source, const Request& request) {
-  Plan plan = start_plan(source, "quantize");
-  plan.format = request.format;
-  plan.method = request.method;
+void add_quantize_jobs(const Request& request, Plan& plan) {
   std::vector<Choice> choices = choose_schemes(request, plan);
   fit_schemes(request, choices, plan);
   if (std::none_of(choices.begin(), choices.end(),
@@ -101,12 +98,19 @@ Plan plan_quantize(const Source& source, const Request& request) {
     std::vector<std::string> kept;
     for (const Choice& choice : choices)
       kept.push_back(fmt::format("{} ({})", choice.layer.name, choice.reason));
-    fail_file(source.checkpoint().location().folder(),
+    fail_file(plan.source->checkpoint().location().folder(),
               "nothing is left to compress{}; change the patterns or the recipe, or try --format "
               "groupwise-int, which takes any matrix",
               kept.empty() ? "" : ", having kept " + list_some(kept));
   }
   add_jobs(choices, plan);
+}
+
+Plan plan_quantize(const Source& source, const Request& request) {
+  Plan plan = start_plan(source, "quantize");
+  plan.format = request.format;
+  plan.method = request.method;
+  add_quantize_jobs(request, plan);
   settle_tied_head(plan);
   warn_of_float_experts(plan);
   if (source.manifest().format != nullptr) {

@@ -11,5 +11,13 @@ namespace bitpress {
 Plan plan_quantize(const Source& source, const Request& request);
 Plan plan_dequantize(const Source& source, std::optional<DType> dtype);
 Plan plan_convert(const Source& source, const Format& format);
+Plan plan_sparsify(const Source& source, const SparseSettings& settings,
+                   const std::vector<std::string>& ignore);
+
+// A job for every weight: quantized as the request says, or kept in float.
+void add_quantize_jobs(const Request& request, Plan& plan);
+
+// The shards of a plan that is being laid out, as its report lists them.
+std::vector<SparseShard> sparse_shards(const Plan& plan);
 
 }  // namespace bitpress

@@ -6,6 +6,7 @@
 
 #include "bitpress/compress.h"
 #include "formats/format.h"
+#include "formats/slidesparse.h"
 #include "plan/pattern.h"
 
 namespace bitpress {
@@ -31,5 +32,6 @@ struct Request {
 };
 
 Request read_request(const QuantizeOptions& options);
+SparseSettings read_request(const SparsifyOptions& options);
 
 }  // namespace bitpress

@@ -107,10 +107,39 @@ std::string advice_on_groups(const std::vector<const Layer*>& layers, const Head
   return "";
 }
 
+// The fork slides every 8-bit layer of a compressed-tensors checkpoint, and compresses it at load.
+RuntimeSupport in_slidesparse_fork(const Format* format, const std::vector<const Layer*>& layers) {
+  RuntimeSupport fork{"SlideSparse's vLLM fork"};
+  for (const Layer* layer : layers) {
+    if (!layer->sparsity) {
+      fork.note = fmt::format("it needs every quantized layer slid, and {} is not", layer->name);
+    } else if (layer->sparsity->storage != Sparsity::Storage::Slid) {
+      fork.note = "it takes slid weights, not compressed ones";
+    } else if (format != &compressed_tensors_format() || !layer->scheme ||
+               layer->scheme->activations != Activations::PerToken) {
+      fork.note = "it needs --scheme W8A8 or FP8_DYNAMIC";
+    } else if (layer->rows % 32 != 0 || !experts_of(layer->name).empty()) {
+      fork.note = fmt::format("its kernels do not take {}", layer->name);
+    }
+    if (!fork.note.empty()) return fork;
+  }
+  return {fork.name,
+          true,
+          fmt::format("with USE_CUSPARSELT=1 and SPARSITY=2_{}", layers[0]->sparsity->run),
+          {1}};
+}
+
 }  // namespace
 
 Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& layers,
                            const Json& config) {
+  if (std::any_of(layers.begin(), layers.end(),
+                  [](const Layer* layer) { return layer->is_rearranged(); })) {
+    const std::string note = "it needs --skip-slide, or `bitpress dequantize`";
+    return {{{"transformers", false, note},
+             {"vLLM", false, note},
+             in_slidesparse_fork(format, layers)}};
+  }
   Support transformers = least_support(format, layers, &Format::in_transformers);
   Support vllm = least_support(format, layers, &Format::in_vllm);
   if (format == &compressed_tensors_format() && experts_differ(layers)) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "formats/slidesparse.h"
 
 namespace bitpress {
 namespace {
@@ -58,6 +59,7 @@ Source::Source(Location location)
       fail_file(manifest_.path, "{}", error.what());
     }
   }
+  find_sparse_layers({checkpoint_, dtype_, family_.module_prefix}, layers);
   add_weights(std::move(layers));
   check_padding();
 }
@@ -67,8 +69,9 @@ void Source::add_weights(std::vector<Layer> layers) {
   std::vector<bool> claimed(tensors.size());
   for (Layer& layer : layers) {
     if (layer.rows == 0 || layer.cols == 0) fail_tensor(manifest_.path, layer.name, "is empty");
-    if (manifest_.format->traits().has_modules && is_conv1d(layer.module(), family_) &&
-        checkpoint_.find(layer.name) == nullptr) {
+    const bool packed_module =
+        checkpoint_.find(layer.name) == nullptr && manifest_.format->traits().has_modules;
+    if ((packed_module || layer.is_rearranged()) && is_conv1d(layer.module(), family_)) {
       layer.transposed = true;
       std::swap(layer.shape[0], layer.shape[1]);
     }
@@ -126,6 +129,12 @@ void Source::check_padding() const {
   }
 }
 
+std::string Source::format_name() const {
+  const bool rearranged = std::any_of(weights_.begin(), weights_.end(),
+                                      [](const Weight& weight) { return weight.is_rearranged(); });
+  return name_of_format(manifest_.format, rearranged);
+}
+
 const Weight* Source::find(std::string_view name) const {
   const auto found = by_name_.find(name);
   return found == by_name_.end() ? nullptr : found->second;
@@ -158,6 +167,14 @@ const Weight* Source::tied_embedding() const {
 }
 
 void Source::require_decodable() const {
+  for (const Weight& weight : weights_) {
+    if (weight.dtype == DType::U8 && weight.shape.size() == 1 && weight.name.ends_with(".weight") &&
+        fs::exists(checkpoint_.location().folder() / kSparseReportFile)) {
+      fail_tensor(weight.path(), weight.name,
+                  "was compressed by cuSPARSELt, whose form is not documented and differs by GPU; "
+                  "start from the checkpoint that it was made from");
+    }
+  }
   for (const Weight& weight : weights_) {
     const bool named = weight.name.ends_with("weight") || weight.name.ends_with("_packed") ||
                        weight.name.ends_with("_blocks");

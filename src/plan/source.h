@@ -31,7 +31,7 @@ class Source {
   const Manifest& manifest() const { return manifest_; }
   const Family& family() const { return family_; }
   DType dtype() const { return dtype_; }  // of the model's plain weights
-  std::string format_name() const { return manifest_.format ? manifest_.format->name() : "plain"; }
+  std::string format_name() const;
 
   const std::vector<Weight>& weights() const { return weights_; }  // in the order of the files
   const Weight* find(std::string_view name) const;

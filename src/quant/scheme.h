@@ -14,6 +14,7 @@ enum class Number : uint8_t { Int, Fp8 };
 enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };
 
 constexpr int kPerRow = -1;
+constexpr int kAllRows = 1 << 30;
 
 // How one matrix is rounded. A weight is (code - zero point) * scale, with one scale and zero point
 // for each `group_size` columns of each `block_rows` rows.
@@ -21,7 +22,7 @@ struct Scheme {
   Number number = Number::Int;
   int bits = 4;
   int group_size = 128;  // or kPerRow
-  int block_rows = 1;
+  int block_rows = 1;    // with kPerRow, 1 or kAllRows
   bool symmetric = true;
   Activations activations = Activations::Float;
   DType scale_dtype = DType::F16;  // scales are rounded to this before the codes are chosen

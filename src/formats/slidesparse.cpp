@@ -1,0 +1,211 @@
+#include "formats/slidesparse.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace bitpress {
+namespace {
+
+using Storage = Sparsity::Storage;
+
+Json pattern_json(size_t run) {
+  const size_t slid_run = Sparsity{run}.slid_run();
+  return {{"Z", 2},
+          {"L", run},
+          {"N", run / 2},
+          {"window_size", 4},
+          {"stride", 2},
+          {"num_windows", run / 2 - 1},
+          {"expand_ratio", static_cast<double>(slid_run) / run},
+          {"in_group_size", run},
+          {"out_group_size", slid_run}};
+}
+
+// The last two are ours, and appear only when they matter.
+void add_settings(const SparseSettings& settings, Json& object) {
+  object["mode"] = settings.mode;
+  object["skip_prune"] = settings.skip_prune;
+  object["skip_slide"] = settings.skip_slide;
+  object["skip_compress"] = !settings.compress;
+  if (settings.mode == "random") object["seed"] = settings.seed;
+  if (!settings.scheme.empty()) object["scheme"] = settings.scheme;
+}
+
+Json layer_result(const SparseSettings& settings, const Layer& layer) {
+  const Sparsity& sparsity = *layer.sparsity;
+  const std::vector<Part> parts = parts_of(layer);
+  const Shape shape{layer.rows, layer.cols};
+  Json stages = Json::array();
+  if (!settings.skip_prune) {
+    Json stage{{"name", settings.bitnet ? "quant_prune" : "prune"}, {"shape", shape}};
+    if (settings.bitnet) stage["output_dtype"] = "int8";
+    stage["ZL_valid"] = true;
+    stage["ZL_valid_ratio"] = 1.0;
+    stages.push_back(std::move(stage));
+  }
+  if (sparsity.storage == Storage::Slid) {
+    const size_t slid_cols = sparsity.slid_cols(layer.cols);
+    stages.push_back({{"name", "slide"},
+                      {"shape", parts[0].shape},
+                      {"2to4_valid", true},
+                      {"2to4_violation_ratio", 0.0},
+                      {"slide_metadata",
+                       {{"original_k", layer.cols},
+                        {"padded_k", round_up(layer.cols, sparsity.run)},
+                        {"output_k", slid_cols},
+                        {"expand_ratio", static_cast<double>(slid_cols) / layer.cols},
+                        {"config", pattern_json(sparsity.run)}}}});
+  } else if (sparsity.storage == Storage::Compressed) {
+    stages.push_back({{"name", "compress_portable"},
+                      {"values_shape", parts[0].shape},
+                      {"positions_shape", parts.back().shape}});
+  }
+  return {
+      {"original_shape", shape}, {"final_shape", parts[0].shape}, {"stages", std::move(stages)}};
+}
+
+bool has_stage(const Json& entry, std::string_view name) {
+  const Json& stages = member(member(entry, "result"), "stages");
+  return std::any_of(stages.begin(), stages.end(),
+                     [&](const Json& stage) { return member(stage, "name") == name; });
+}
+
+template <class Visit>
+void each_layer(const Json& report, const Visit& visit) {
+  for (const Json& file : member(report, "files")) {
+    for (const Json& entry : member(file, "layers"))
+      visit(string_member(entry, "key").value_or(""), entry);
+  }
+}
+
+Storage storage_of(const Json& entry) {
+  if (has_stage(entry, "compress_portable")) return Storage::Compressed;
+  if (has_stage(entry, "compress_fake")) return Storage::SlidPairs;
+  return has_stage(entry, "slide") ? Storage::Slid : Storage::Dense;
+}
+
+void restore_shape(const Json& entry, Layer& layer) {
+  const Json& shape = member(member(entry, "result"), "original_shape");
+  if (layer.shape.size() != 2 || !shape.is_array() || shape.size() != 2 ||
+      !shape[1].is_number_unsigned() || shape[1] > 4 * layer.cols) {
+    fail("{} is {}, which its original_shape {} cannot have become", layer.name,
+         format_shape(layer.shape), shape.dump());
+  }
+  layer.cols = layer.shape[1] = shape[1].get<size_t>();
+}
+
+}  // namespace
+
+Sparsity SparseSettings::sparsity() const {
+  return {run, compress ? Storage::Compressed : skip_slide ? Storage::Dense : Storage::Slid};
+}
+
+bool is_sparse_manifest(const Json& manifest) {
+  return !member(manifest, "L").is_null() || !member(member(manifest, "config"), "L").is_null();
+}
+
+SparseSettings read_sparse_settings(const Json& manifest) {
+  const bool is_report = member(manifest, "L").is_null();
+  const Json& pattern = is_report ? member(manifest, "config") : manifest;
+  const Json& flags = is_report ? manifest : member(manifest, "extra");
+  check_spelling(manifest, {"config", "extra", "files"});
+  if (!flags.is_null())
+    check_spelling(flags, {"mode", "skip_prune", "skip_slide", "skip_compress", "seed", "scheme"});
+  const int64_t zeros = int_member(pattern, "Z").value_or(2);
+  if (zeros != 2) fail("Z is {}, but only two zeros in each run can slide to 2:4", zeros);
+  SparseSettings settings{
+      .run = parse_pattern(fmt::format("2:{}", int_member(pattern, "L").value_or(0))),
+      .mode = lower(string_member(flags, "mode").value_or("magnitude")),
+      .skip_prune = bool_member(flags, "skip_prune").value_or(false),
+      .skip_slide = bool_member(flags, "skip_slide").value_or(false),
+      .compress = !bool_member(flags, "skip_compress").value_or(true),
+      .seed = static_cast<uint64_t>(int_member(flags, "seed").value_or(0)),
+      .scheme = string_member(flags, "scheme").value_or("")};
+  if (!member(manifest, "files").is_null()) settings.keys.emplace();
+  each_layer(manifest, [&](const std::string& key, const Json& entry) {
+    settings.keys->push_back(key);
+    settings.bitnet |= has_stage(entry, "quant_prune");
+  });
+  return settings;
+}
+
+void find_sparse_layers(const Stored& stored, std::vector<Layer>& layers) {
+  const Location& location = stored.checkpoint.location();
+  const fs::path path = location.folder() / kSparseReportFile;
+  if (!fs::exists(location.folder() / kSparseConfigFile) && !fs::exists(path)) return;
+  if (!fs::exists(path)) {
+    fail_file(
+        path,
+        "is missing, and only it records which layers were slid from which shapes; restore it");
+  }
+  const Json report = parse_json(read_file(path), path);
+  if (!is_sparse_manifest(report)) return;
+
+  std::unordered_map<std::string, size_t> known;
+  for (size_t i = 0; i < layers.size(); ++i) known.emplace(layers[i].name, i);
+  try {
+    const SparseSettings settings = read_sparse_settings(report);
+    each_layer(report, [&](const std::string& key, const Json& entry) {
+      const StoredTensor& tensor = stored.checkpoint.require(key, "the model");
+      const Storage storage = storage_of(entry);
+      // cuSPARSELt's own compression is opaque, and is refused when it is to be decoded.
+      if (has_stage(entry, "compress") || (storage == Storage::Dense && settings.skip_prune))
+        return;
+      if (known.emplace(key, layers.size()).second) {
+        // The original leaves config.json as it was when it makes a model ternary.
+        const Scheme ternary{.number = tensor.dtype == DType::I8 ? Number::Int : Number::Fp8,
+                             .bits = 8,
+                             .group_size = kPerRow,
+                             .activations = Activations::PerToken};
+        layers.push_back(has_stage(entry, "quant_prune")
+                             ? stored.byte_layer(tensor, ternary, "_scale")
+                             : plain_layer(tensor));
+      }
+      Layer& layer = layers[known.at(key)];
+      if (layer.scheme && storage != Storage::Dense && layer.scheme->group_size != kPerRow) {
+        fail("{} was slid without its groups' scales, so it is damaged; start from its source",
+             key);
+      }
+      if (storage != Storage::Dense) restore_shape(entry, layer);
+      layer.sparsity = {settings.run, storage};
+    });
+  } catch (const Error& error) {
+    if (!error.file().empty()) throw;
+    fail_file(path, "{}", error.what());
+  }
+}
+
+Json sparse_config(const SparseSettings& settings) {
+  Json config = pattern_json(settings.run);
+  add_settings(settings, config["extra"]);
+  return config;
+}
+
+Json sparse_report(const SparseSettings& settings, const std::string& input,
+                   const std::string& output, const std::vector<SparseShard>& shards) {
+  Json report{{"input_dir", input}, {"output_dir", output}, {"config", pattern_json(settings.run)}};
+  add_settings(settings, report);
+  report["use_real_cusparselt"] =
+      !settings.compress;  // as the original has it when it does not compress
+  Json files = Json::array();
+  size_t processed = 0;
+  size_t skipped = 0;
+  for (const SparseShard& shard : shards) {
+    Json layers = Json::array();
+    for (const Layer* layer : shard.layers) {
+      layers.push_back({{"key", layer->name}, {"result", layer_result(settings, *layer)}});
+    }
+    files.push_back(
+        {{"file", shard.file}, {"layers", std::move(layers)}, {"skipped", shard.skipped}});
+    processed += shard.layers.size();
+    skipped += shard.skipped.size();
+  }
+  report["files"] = std::move(files);
+  report["total_layers_processed"] = processed;
+  report["total_layers_skipped"] = skipped;
+  return report;
+}
+
+}  // namespace bitpress

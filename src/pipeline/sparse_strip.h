@@ -1,0 +1,21 @@
+#pragma once
+
+#include "plan/plan.h"
+#include "quant/sparse_row.h"
+
+namespace bitpress {
+
+// Between a strip of a sparse layer as it is stored, and one of the same layer in dense_parts_of().
+
+// Prunes as the settings say, and rearranges. A row without the pattern is an Error.
+void store_sparse(const Job& job, const SparseSettings& settings, const Strip& dense,
+                  SparseRow& scratch, Strip& stored);
+
+void load_sparse(const Weight& weight, const Strip& stored, Strip& dense);
+
+[[noreturn]] void fail_not_finite(const Job& job);
+
+// Prunes one loaded row of a layer.
+void prune(const SparseSettings& settings, const Layer& layer, size_t row, SparseRow& values);
+
+}  // namespace bitpress

@@ -1,0 +1,57 @@
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/manifest.h"
+#include "plan/request.h"
+
+namespace bitpress {
+namespace {
+
+SparseSettings load_sparse_recipe(const fs::path& path) {
+  const Json manifest = read_recipe_file(path);
+  if (!is_sparse_manifest(manifest)) {
+    fail_file(path, "is not a recipe for `sparsify`; use a {} or a {}", kSparseReportFile,
+              kSparseConfigFile);
+  }
+  try {
+    return read_sparse_settings(manifest);
+  } catch (const Error& error) {
+    fail_file(path, "{}", error.what());
+  }
+}
+
+}  // namespace
+
+SparseSettings read_request(const SparsifyOptions& options) {
+  SparseSettings settings;
+  if (!options.recipe.empty()) settings = load_sparse_recipe(options.recipe);
+  if (!options.pattern.empty()) settings.run = parse_pattern(options.pattern);
+  if (!options.method.empty()) settings.mode = lower(options.method);
+  if (!options.scheme.empty()) settings.scheme = options.scheme;
+  if (options.seed) settings.seed = static_cast<uint64_t>(*options.seed);
+  settings.skip_prune |= options.skip_prune;
+  settings.skip_slide |= options.skip_slide;
+  settings.compress |= options.compress;
+  settings.bitnet |= options.bitnet;
+
+  if (options.seed.value_or(0) < 0) fail_usage("--seed must not be negative");
+  if (settings.mode != "magnitude" && settings.mode != "random") {
+    fail_usage("the method \"{}\" is not available; use --method magnitude or --method random",
+               settings.mode);
+  }
+  if (!settings.scheme.empty()) {
+    settings.scheme = scheme_name(parse_scheme(settings.scheme).scheme);
+    if (settings.scheme != "W8A8" && settings.scheme != "FP8_DYNAMIC") {
+      fail_usage("sparse kernels take 8-bit rows; use --scheme W8A8 or --scheme FP8_DYNAMIC");
+    }
+  }
+  if (settings.bitnet && (settings.skip_prune || !settings.scheme.empty())) {
+    fail_usage(
+        "--bitnet prunes as it rounds to its own scheme; leave out --skip-prune and --scheme");
+  }
+  if (settings.skip_prune && settings.skip_slide && !settings.compress) {
+    fail_usage("--skip-prune with --skip-slide leaves nothing to do; drop one, or add --compress");
+  }
+  return settings;
+}
+
+}  // namespace bitpress
