@@ -38,15 +38,25 @@ function(bitpress_layer name)
 endfunction()
 
 bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads)
-bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC)
+bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC
+  PkgConfig::XXHASH)
 bitpress_layer(quant bitpress_base hwy::hwy)
 # The kernels keep vectors in arrays, which scalable vectors do not allow; Arm uses NEON.
 target_compile_definitions(bitpress_quant PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 bitpress_layer(formats bitpress_io bitpress_quant)
 bitpress_layer(plan bitpress_formats)
-bitpress_layer(pipeline bitpress_plan PkgConfig::XXHASH)
-bitpress_layer(api bitpress_pipeline)
+bitpress_layer(pipeline bitpress_plan)
+bitpress_layer(text bitpress_io)
+bitpress_layer(device bitpress_quant)
+# The compiler vectorizes the portable kernels. Unlike rounding, they need not agree to the last bit
+# between instruction sets.
+set_source_files_properties(src/device/cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
+  "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")
+bitpress_layer(nn bitpress_device)
+bitpress_layer(models bitpress_nn bitpress_pipeline bitpress_text)
+bitpress_layer(evaluate bitpress_models)
+bitpress_layer(api bitpress_evaluate)
 target_compile_definitions(bitpress_base PRIVATE BITPRESS_VERSION="${PROJECT_VERSION}")
 add_library(bitpress::bitpress ALIAS bitpress_api)
 
@@ -55,7 +65,8 @@ add_executable(bitpress ${cli_sources})
 target_link_libraries(bitpress PRIVATE bitpress::bitpress CLI11::CLI11)
 
 # Only these folders hold inner loops; the others build faster with less optimization.
-foreach(target bitpress bitpress_io bitpress_plan bitpress_api)
+foreach(target bitpress bitpress_io bitpress_plan bitpress_nn bitpress_models
+    bitpress_evaluate bitpress_api)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
@@ -66,4 +77,15 @@ if(BITPRESS_TESTS)
   target_link_libraries(unit_tests PRIVATE bitpress::bitpress GTest::gmock GTest::gtest_main)
   target_compile_definitions(unit_tests PRIVATE BITPRESS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(unit_tests PRIVATE -O1)
+
+  # Small programs that open a layer to the end-to-end tests.
+  add_custom_target(test_programs DEPENDS unit_tests)
+  file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.cpp)
+  foreach(source ${tool_sources})
+    get_filename_component(tool ${source} NAME_WE)
+    add_executable(${tool} EXCLUDE_FROM_ALL ${source})
+    target_link_libraries(${tool} PRIVATE bitpress::bitpress)
+    target_compile_options(${tool} PRIVATE -O0)
+    add_dependencies(test_programs ${tool})
+  endforeach()
 endif()

@@ -26,7 +26,7 @@ demo: all
 	@scripts/demo.sh
 
 unit-tests: all
-	cmake --build build --parallel $(JOBS) --target unit_tests
+	cmake --build build --parallel $(JOBS) --target test_programs
 
 test: unit-tests $(VENV)/.ready
 	build/bin/unit_tests --gtest_brief=1

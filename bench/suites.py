@@ -38,11 +38,15 @@ def quantize(source: Path, *flags: str, output: str | Path = "out") -> Command:
     return [workspace.BITPRESS, "quantize", source, "-o", output, "--quiet", *flags]
 
 
-def floor(source: Path, *flags: str) -> Contender:
+def sparsify(source: Path, *flags: str, output: str | Path = "out") -> Command:
+    return [workspace.BITPRESS, "sparsify", source, "-o", output, "--quiet", *flags]
+
+
+def floor(source: Path, *flags: str, write: Callable[..., Command] = quantize) -> Contender:
     """Copying what bitpress writes with these flags: the least that any writer must do."""
     original = workspace.DATA / "floor"
     shutil.rmtree(original, ignore_errors=True)
-    run(quantize(source, *flags, output=original))
+    run(write(source, *flags, output=original))
     copy: Command = ["cp", "-r", "--reflink=never", original, "."]
     return Contender("floor: `cp -r` of the output", copy, original)
 
@@ -59,6 +63,12 @@ def plain_rounding(flags: tuple[str, ...]) -> list[Contender]:
     source = workspace.llama_1b()
     rtn = ("--method", "rtn", *flags)
     return [floor(source, *rtn), Contender("bitpress rtn", quantize(source, *rtn), source)]
+
+
+def sliding(pattern: str) -> list[Contender]:
+    source, flags = workspace.llama_1b_int8(), ("--pattern", pattern)
+    ours = Contender("bitpress sparsify", sparsify(source, *flags), source)
+    return [floor(source, *flags, write=sparsify), ours]
 
 
 def torch_fp8_script() -> Contender:
@@ -100,6 +110,13 @@ SUITES = {
             peers=(torch_fp8_script,) if name == "fp8-perrow" else (),
         )
         for name, flags in FORMATS.items()
+    },
+    **{
+        f"sparse-{pattern}": Suite(
+            f"Synthetic Llama-3.2-1B in INT8, pruned to {pattern} and slid",
+            partial(sliding, pattern),
+        )
+        for pattern in ("2:4", "2:8")
     },
     "memory": Suite("Peak memory on two threads, W4 g128", memory, timed=False),
 }

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-ITEM_BYTES = {"BF16": 2, "F16": 2, "F32": 4}
+ITEM_BYTES = {"BF16": 2, "F16": 2, "F32": 4, "I8": 1}
 TORCH_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 CHUNK_ELEMENTS = 1 << 22
 WEIGHT_STD = 0.02
@@ -48,6 +48,8 @@ class Model:
 
 def encode(values: NDArray[np.float32], dtype: str) -> bytes:
     """Rounds to `dtype`, ties to even."""
+    if dtype == "I8":  # at the scale that makes five deviations the largest code
+        return np.clip(np.rint(values * (25 / WEIGHT_STD)), -128, 127).astype("i1").tobytes()
     if dtype == "BF16":
         bits = values.view(np.uint32)
         return ((bits + (0x7FFF + ((bits >> 16) & 1))) >> 16).astype("<u2").tobytes()
@@ -213,6 +215,28 @@ def llama_3_2_1b() -> Model:
     return llama(
         hidden=2048, intermediate=8192, layers=16, heads=32, kv_heads=8, vocab=128256, tied=True
     )
+
+
+def as_int8(model: Model) -> Model:
+    """A Llama as llm-compressor stores W8A8, which writes the head even when it is tied."""
+    tensors = {"lm_head.weight": model.tensors["model.embed_tokens.weight"]} | model.tensors
+    for name, tensor in model.tensors.items():
+        if name.endswith("_proj.weight"):
+            tensors[name] = Tensor("I8", tensor.shape)
+            tensors[f"{name}_scale"] = Tensor(tensor.dtype, (tensor.shape[0], 1))
+    int8 = {"num_bits": 8, "type": "int", "symmetric": True}
+    group = {
+        "targets": ["Linear"],
+        "weights": int8 | {"strategy": "channel", "dynamic": False},
+        "input_activations": int8 | {"strategy": "token", "dynamic": True},
+    }
+    manifest = {
+        "quant_method": "compressed-tensors",
+        "format": "int-quantized",
+        "ignore": ["lm_head"],
+        "config_groups": {"group_0": group},
+    }
+    return Model(model.config | {"quantization_config": manifest}, tensors)
 
 
 def llama_12b() -> Model:

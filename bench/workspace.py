@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import synthetic
+from measure import BenchmarkError
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
 DATA = BUILD / "bench"
 SCRATCH = DATA / "scratch"
 BITPRESS = Path(os.environ.get("BITPRESS", BUILD / "bin" / "bitpress")).resolve()
@@ -32,6 +34,11 @@ def llama_1b() -> Path:
     return made_once("llama-1b", lambda folder: synthetic.write_checkpoint(folder, model))
 
 
+def llama_1b_int8() -> Path:
+    model = synthetic.as_int8(synthetic.llama_3_2_1b())
+    return made_once("llama-1b-int8", lambda folder: synthetic.write_checkpoint(folder, model))
+
+
 def sparse_llama_12b() -> Path:
     model = synthetic.llama_12b()
     return made_once(
@@ -40,3 +47,17 @@ def sparse_llama_12b() -> Path:
             folder, model, shard_bytes=5_000_000_000, sparse=True
         ),
     )
+
+
+def smollm2() -> Path:
+    from huggingface_hub import snapshot_download
+
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
+
+
+def wikitext(split: str) -> Path:
+    path = ROOT.parent / "shared" / "text" / f"wikitext2-{split}.txt"
+    if not path.exists():
+        raise BenchmarkError(f"{path} is needed: the {split} split of WikiText-2, as plain text")
+    return path

@@ -1,9 +1,8 @@
 #include "bitpress/compress.h"
 
-#include <chrono>
-
 #include "api/tally.h"
 #include "base/run.h"
+#include "base/stopwatch.h"
 #include "pipeline/execute.h"
 #include "plan/planners.h"
 
@@ -14,12 +13,13 @@ namespace {
 Summary write(const std::string& model, const std::string& component, const fs::path& target,
               const WriteOptions& options, const std::function<Plan(const Source&)>& make_plan) {
   return with_file_errors([&] {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     // The output is checked before a download, and again once the source's folder is known.
     Output output(target, model, options.overwrite);
     const std::unique_ptr<Source> source = open_source(model, component, options);
     const Location& location = source->checkpoint().location();
-    if (location.lone_file.empty()) Output(target, location.root, options.overwrite).check_space(0);
+    if (location.lone_file.empty() || !location.side_files.empty())
+      Output(target, location.root, options.overwrite).check_space(0);
 
     Plan plan = make_plan(*source);
     lay_out(plan, options.max_shard_size, model, target.string());
@@ -30,8 +30,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
     output.check_space(summary.output_bytes);
     for (const std::string& warning : summary.warnings) warn(options, warning);
     if (!options.dry_run) summary.resumed_bytes = execute(plan, output, options);
-    summary.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    summary.seconds = stopwatch.seconds();
     return summary;
   });
 }

@@ -6,7 +6,6 @@
 #include "plan/runtimes.h"
 
 namespace bitpress {
-namespace {
 
 Inspection inspect_source(const Source& source) {
   Inspection result{.format = source.format_name(),
@@ -14,11 +13,11 @@ Inspection inspect_source(const Source& source) {
                     .component = source.checkpoint().location().component,
                     .shards = source.checkpoint().shards().size()};
   std::map<std::string, Inspection::Group> groups;
-  std::vector<const Layer*> compressed;
+  std::vector<const Layer*> layers;
   BitCounter counter(source.manifest().format);
   for (const Weight& weight : source.weights()) {
     std::string detail = storage_name(weight);
-    if (weight.is_encoded()) compressed.push_back(&weight);
+    layers.push_back(&weight);
     if (!weight.layout && !weight.sparsity) {
       detail += fmt::format(" ({})", weight.role.name());
     }
@@ -37,11 +36,9 @@ Inspection inspect_source(const Source& source) {
                    [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
   result.bits_per_weight = counter.bits_per_weight();
   result.runtimes =
-      where_it_loads(source.manifest().format, compressed, source.checkpoint().config()).runtimes;
+      where_it_loads(source.manifest().format, layers, source.checkpoint().config()).runtimes;
   return result;
 }
-
-}  // namespace
 
 Inspection inspect(const std::string& model, const InspectOptions& options) {
   return with_file_errors(

@@ -95,15 +95,19 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   add_groups(plan, list_tensors, summary);
 
   BitCounter counter(plan.format);
-  std::vector<const Layer*> compressed;
+  std::vector<const Layer*> layers;
   for (const Job& job : plan.jobs) {
     if (job.action != Job::Action::Omit) counter.add(job.layer, job.role);
-    if (job.layer.is_encoded()) compressed.push_back(&job.layer);
+    layers.push_back(&job.layer);
   }
   summary.bits_per_weight = counter.bits_per_weight();
   warn_of_growth(plan, summary);
-  Loadability loads = where_it_loads(plan.format, compressed, plan.config);
+  Loadability loads = where_it_loads(plan.format, layers, plan.config);
   summary.runtimes = std::move(loads.runtimes);
+  if (const RuntimeSupport& first = summary.runtimes[0];
+      !first.loads && plan.format && plan.format->traits().has_modules && !plan.sparse) {
+    summary.warnings.push_back("transformers will not load this: " + first.note);
+  }
   if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));
   return summary;
 }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "bitpress/inspect.h"
 #include "plan/plan.h"
 
 namespace bitpress {
@@ -23,6 +24,8 @@ class BitCounter {
 
 // All that the plan alone can tell.
 Summary summarize(const Plan& plan, bool list_tensors);
+
+Inspection inspect_source(const Source& source);
 
 // Runs an API call, so that the standard library's file errors become ours.
 template <class Call>

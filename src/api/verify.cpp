@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "api/tally.h"
 #include "base/run.h"
@@ -33,6 +34,36 @@ void check_manifest_covers(const Source& model) {
       fail_tensor(weight.path(), weight.name, "is in float, but the manifest makes it {}; {}",
                   scheme_name(*verdicts[i].scheme), kMakeAgain);
     }
+  }
+}
+
+// Other models number several stacks of blocks, so only a plain decoder's are counted.
+void check_block_count(const Source& model) {
+  std::set<std::string_view> blocks;
+  for (const Weight& weight : model.weights()) {
+    for (const std::string_view stack : {"model.layers.", "model.language_model.layers."}) {
+      const std::string_view name = weight.name;
+      if (name.starts_with(stack)) blocks.insert(name.substr(0, name.find('.', stack.size())));
+    }
+  }
+  if (!blocks.empty() && blocks.size() < model.family().layers.value_or(0)) {
+    fail_file(model.checkpoint().location().folder(), "has {}, but config.json says {}; {}",
+              count_of(blocks.size(), "block"), *model.family().layers, kMakeAgain);
+  }
+}
+
+// Kernels for symmetric layers ignore the stored zero points, so others decode differently by
+// kernel.
+void check_zero_points(const Weight& weight) {
+  WeightReader reader;
+  const size_t rows = std::min(kTileRows, weight.rows);
+  reader.open(weight, rows);
+  const Tile& tile = reader.codes(0, rows);
+  if (std::any_of(tile.zeros.data(), tile.zeros.data() + tile.zeros.size(),
+                  [](int8_t zero) { return zero != 0; })) {
+    fail_tensor(weight.path(), weight.name,
+                "is called symmetric, but its zero points are off centre; the manifest may name "
+                "the wrong packing");
   }
 }
 
@@ -138,7 +169,8 @@ void run_check(Check& check, Meter& meter) {
     if (!std::isfinite(max_magnitude(values, count)) &&
         (must_be_finite ||
          std::any_of(values, values + count, [](float x) { return std::isnan(x); }))) {
-      fail_tensor(weight.path(), layer.name, "holds a NaN or an infinity; {}", kMakeAgain);
+      fail_tensor(weight.path(), layer.name, "holds a NaN or an infinity; {}",
+                  weight.scheme ? kMakeAgain : "it is not compressed, so check the source too");
     }
     if (check.source) add_errors(values, source_reader.floats(row, rows), count, check);
     meter.advance(count * dtype_bytes(layer.dtype));
@@ -152,6 +184,7 @@ double ratio(double squared_error, double squared_source) {
 Verification verify_source(const Source& model, const Source* source, const RunOptions& run) {
   model.require_decodable();
   check_manifest_covers(model);
+  check_block_count(model);
   std::vector<Check> checks;
   uint64_t total = 0;
   for (const Weight& weight : model.weights()) {
@@ -160,12 +193,13 @@ Verification verify_source(const Source& model, const Source* source, const RunO
   }
   if (source != nullptr) pair_with_source(checks, model, *source);
   Meter meter(run, "verifying", total);
-  ThreadPool(thread_count(run)).run(checks.size(), [&](size_t i, size_t) {
+  ThreadPool(streaming_threads(run)).run(checks.size(), [&](size_t i, size_t) {
     run_check(checks[i], meter);
   });
 
   for (const Weight& weight : model.weights()) {
     if (weight.sparsity && !weight.is_rearranged()) check_pattern(weight, model);
+    if (weight.scheme && weight.scheme->symmetric) check_zero_points(weight);
   }
 
   Verification result{.format = model.format_name(), .tensors_checked = model.weights().size()};
@@ -174,6 +208,11 @@ Verification verify_source(const Source& model, const Source* source, const RunO
   double squared_source = 0;
   for (const Check& check : checks) {
     if (!check.matrix.view.weight->is_encoded() && check.max_abs_error == 0) continue;
+    if (check.squared_error >= check.squared_source && check.max_abs_error > 1e-4) {
+      fail_tensor(check.matrix.view.weight->path(), check.matrix.layer.name,
+                  "is no nearer to the source's than zeros are; it is damaged, or --against is "
+                  "another model");
+    }
     result.errors.push_back({check.matrix.layer.name,
                              ratio(check.squared_error, check.squared_source),
                              check.max_abs_error});

@@ -19,7 +19,7 @@ struct Bytes {
 
 struct Flag {
   using Target =
-      std::variant<bool*, int*, std::optional<int>*, std::optional<double>*, std::string*,
+      std::variant<bool*, int*, double*, std::optional<int>*, std::optional<double>*, std::string*,
                    std::filesystem::path*, std::vector<std::string>*, Bytes>;
 
   std::string names;  // "-o,--output"; one without dashes is positional
@@ -56,5 +56,7 @@ std::unique_ptr<Command> dequantize_command();
 std::unique_ptr<Command> convert_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> verify_command();
+std::unique_ptr<Command> eval_command();
+std::unique_ptr<Command> generate_command();
 
 }  // namespace bitpress::cli

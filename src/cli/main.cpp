@@ -51,8 +51,12 @@ void add_command(CLI::App& app, Command& command, Console& console, std::string&
        {"--memory", "SIZE", "Memory to stay within (half of what is free)", Bytes{&run.memory}},
        {"--device", "DEVICE", "auto or cpu", &device}});
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
+  // An unset shell variable must not pass for "use the default".
+  const CLI::Validator not_empty(
+      [](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, "");
   for (const Flag& flag : command.flags) {
     std::visit(AddOption{sub, flag}, flag.target)
+        ->check(not_empty)
         ->type_name(flag.value_name)
         ->required(flag.required);
   }
@@ -70,7 +74,8 @@ int run(int argc, char** argv) {
   Console console;
   std::string device = "auto";
   const std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
-                            convert_command(),  inspect_command(),  verify_command()};
+                            convert_command(),  inspect_command(),  verify_command(),
+                            eval_command(),     generate_command()};
   CLI::App app("Compresses language-model checkpoints, and shows what was lost.", "bitpress");
   app.set_version_flag("--version", fmt::format("bitpress {}", version()));
   app.require_subcommand(0, 1);

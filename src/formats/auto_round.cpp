@@ -26,12 +26,42 @@ const std::vector<std::string_view> kOwnKeys{"quant_method",
                                              "block_name_to_quantize",
                                              "backend",
                                              "autoround_version",
-                                             "to_quant_block_names"};
+                                             "to_quant_block_names",
+                                             "modules_to_not_convert",
+                                             "scheme"};
+
+// Settings of the tuning, which say nothing about how to load the result.
+const std::vector<std::string_view> kCarriedKeys{"iters",
+                                                 "lr",
+                                                 "minmax_lr",
+                                                 "nsamples",
+                                                 "seqlen",
+                                                 "batch_size",
+                                                 "gradient_accumulate_steps",
+                                                 "amp",
+                                                 "seed",
+                                                 "dataset",
+                                                 "scale_dtype",
+                                                 "low_gpu_mem_usage",
+                                                 "enable_quanted_input",
+                                                 "enable_minmax_tuning",
+                                                 "enable_norm_bias_tuning",
+                                                 "enable_alg_ext",
+                                                 "static_attention_granularity",
+                                                 "static_kv_granularity"};
+
+bool is_in(const std::vector<std::string_view>& keys, std::string_view key) {
+  return std::find(keys.begin(), keys.end(), key) != keys.end();
+}
 
 // Unset for a layer that stays in float.
 std::optional<Scheme> read_scheme(const Json& entry, Scheme scheme) {
   if (entry.is_string()) return parse_scheme(entry.get<std::string>()).scheme;
   check_spelling(entry, kOwnKeys);
+  for (const auto& [foreign, own] :
+       {std::pair{"num_bits", "bits"}, {"symmetric", "sym"}, {"layer_config", "extra_config"}}) {
+    if (entry.contains(foreign)) fail("unknown key \"{}\"; did you mean \"{}\"?", foreign, own);
+  }
   if (const auto name = string_member(entry, "scheme")) scheme = parse_scheme(*name).scheme;
   const int64_t bits = int_member(entry, "bits").value_or(scheme.bits);
   if (bits >= 16) return std::nullopt;
@@ -136,11 +166,24 @@ class AutoRound : public Format {
         fail("in extra_config, \"{}\": {}", key, error.what());
       }
     }
+    for (std::string& name : strings_member(manifest, "modules_to_not_convert")) {
+      recipe.rules.insert(recipe.rules.begin(), {std::move(name), Rule::Match::NameOrPart});
+    }
     for (const auto& item : manifest.items()) {
-      if (std::find(kOwnKeys.begin(), kOwnKeys.end(), item.key()) == kOwnKeys.end()) {
+      if (is_in(kCarriedKeys, item.key())) {
         append(recipe.carried, item.key(), item.value());
+      } else if ((item.key() == "rotation_config" || item.key() == "spinquant_config") &&
+                 !item.value().empty()) {
+        fail("rotated weights (\"{}\") are not supported; start from the float checkpoint",
+             item.key());
+      } else if (!is_in(kOwnKeys, item.key())) {
+        recipe.ignored_keys.push_back(item.key());
       }
     }
+    recipe.names_group_size = manifest.contains("group_size") || manifest.contains("scheme") ||
+                              std::any_of(extra.begin(), extra.end(), [](const Json& entry) {
+                                return entry.is_string() || entry.contains("group_size");
+                              });
     return recipe;
   }
 

@@ -117,7 +117,7 @@ class Gptq : public Format {
     if (!experts_of(layer.name).empty()) {
       return {Support::Level::No, "it ignores packed experts in this format"};
     }
-    return {Support::Level::Yes, "needs optimum and gptqmodel, and one scheme for all layers"};
+    return {Support::Level::Yes, "needs the optimum and gptqmodel packages"};
   }
 
   Support in_vllm(const Layer& layer) const override {

@@ -10,6 +10,21 @@ namespace {
 
 constexpr std::array kConfigKeys{"quantization_config", "compression_config"};
 
+bool may_be_manifest(const std::string& name) {
+  return name.ends_with(".json") && name != "config.json";
+}
+
+// Tokenizer files are large, and parsing them would take longer than quantizing a small model.
+Json parse_if_manifest(const fs::path& path) {
+  if (!fs::exists(path)) return {};
+  const std::string text = read_file(path);
+  const bool by_name = path.filename().string().starts_with("quant");
+  if (!by_name && !contains(text, "-v1\"")) return {};
+  return parse_json(text, path);
+}
+
+}  // namespace
+
 const Json& manifest_in(const Json& config) {
   for (const Json* holder : {&config, &member(config, "text_config")}) {
     for (const char* key : kConfigKeys) {
@@ -18,21 +33,6 @@ const Json& manifest_in(const Json& config) {
   }
   return member(config, kConfigKeys[0]);
 }
-
-// Tokenizer files are large, and parsing them would take longer than quantizing a small model.
-bool may_be_manifest(const std::string& name) {
-  return name.ends_with(".json") && name != "config.json" && !contains(name, "token") &&
-         !contains(name, "vocab") && !name.ends_with("index.json");
-}
-
-Json parse_if_manifest(const fs::path& path) {
-  const std::string text = read_file(path);
-  const bool by_name = path.filename().string().starts_with("quant");
-  if (!by_name && !contains(text, "-v1\"")) return {};
-  return parse_json(text, path);
-}
-
-}  // namespace
 
 Manifest find_manifest(const Checkpoint& checkpoint) {
   const Location& location = checkpoint.location();

@@ -23,6 +23,8 @@ Manifest find_manifest(const Checkpoint& checkpoint);
 Json read_recipe_file(const std::filesystem::path& path);
 Recipe load_recipe(const std::filesystem::path& path);
 
+// The manifest inside a config.json; null if it has none.
+const Json& manifest_in(const Json& config);
 // Removes the manifest from a config.json. False if it had none.
 bool remove_manifest(Json& config);
 

@@ -43,8 +43,10 @@ Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
   };
 
   std::string index;
+  bool lone_file_too = false;
   if (has(indexes, stem_ + ".safetensors.index.json")) {
     index = stem_ + ".safetensors.index.json";
+    if (has(shards, stem_ + ".safetensors")) lone_file_too = true;
   } else if (has(shards, stem_ + ".safetensors")) {
     shards = {stem_ + ".safetensors"};
   } else if (!indexes.empty()) {
@@ -62,6 +64,12 @@ Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
   std::set<std::string> used{location_.in_folder(index)};
   for (const File& shard : shards_) {
     used.insert(shard.path().lexically_relative(location_.root).string());
+  }
+  if (lone_file_too && !used.contains(location_.in_folder(stem_ + ".safetensors"))) {
+    warning_ = fmt::format(
+        "{0} has both an index and a {1}.safetensors; the index's shards are read, though "
+        "transformers would load the single file. If that is the model, name it",
+        folder.string(), stem_);
   }
   for (const std::string& file : location_.weight_files) {
     if (!used.contains(file)) location_.left_out.push_back(file);

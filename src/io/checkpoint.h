@@ -30,6 +30,8 @@ class Checkpoint {
   // "model", or "diffusion_pytorch_model": what loaders expect the shards' names to start with.
   const std::string& stem() const { return stem_; }
 
+  const std::string& warning() const { return warning_; }  // usually empty
+
  private:
   void open_shards(const std::vector<std::string>& names);
   void open_index(const std::string& name);
@@ -39,6 +41,7 @@ class Checkpoint {
   std::vector<StoredTensor> tensors_;
   std::unordered_map<std::string_view, const StoredTensor*> by_name_;
   Json config_;
+  std::string warning_;
   std::string stem_ = "model";
 };
 

@@ -143,4 +143,16 @@ void write_file(const fs::path& path, std::string_view content) {
   file.sync();
 }
 
+void replace_file(const fs::path& path, std::string_view content) {
+  const fs::path partial = fmt::format("{}.{}.partial", path.string(), getpid());
+  try {
+    write_file(partial, content);
+    fs::rename(partial, path);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    throw;
+  }
+}
+
 }  // namespace bitpress

@@ -45,5 +45,7 @@ class File {
 std::string read_file(const std::filesystem::path& path);
 // Replaces the file's content, and syncs it.
 void write_file(const std::filesystem::path& path, std::string_view content);
+// The same through a temporary file, so that nobody sees a part of it.
+void replace_file(const std::filesystem::path& path, std::string_view content);
 
 }  // namespace bitpress

@@ -99,6 +99,8 @@ Location locate(const std::string& model, const std::string& component, const Ru
     location = locate_file(model);
   } else {
     if (fs::is_directory(model)) {
+      if (fs::exists(fs::path(model) / ".journal"))
+        fail_file(model, "is unfinished work; run the command that began it again");
       location.root = model;
       fs::path whole = fs::absolute(model).lexically_normal();
       location.name = (whole.has_filename() ? whole : whole.parent_path()).filename().string();

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "io/file_kinds.h"
 
 namespace bitpress {
 namespace {
@@ -52,11 +53,13 @@ Output::Output(const fs::path& target, const fs::path& source, bool overwrite)
   target_ = resolved(target);
   partial_ = target_.string() + ".partial";
   const fs::path input = resolved(source);
+  const fs::path entry = resolved(fs::absolute(source).parent_path());  // the source may be a link
   if (input == target_) {
     fail_file(target, "is the source, which is never written; name another output folder");
   }
   for (const fs::path& folder : {target_, partial_}) {
-    if (lies_in(input, folder) || lies_in(folder, input) || links_into(input, folder)) {
+    if (lies_in(input, folder) || lies_in(entry, folder) || lies_in(folder, input) ||
+        links_into(input, folder)) {
       fail_file(target, "overlaps the source {}, which is never written; name a folder beside it",
                 source.string());
     }
@@ -101,7 +104,19 @@ void Output::open() {
   }
 }
 
-void Output::clear() const {
+void Output::clear(const std::set<std::string>& own_files) const {
+  // A run that was killed left its journal, or only files that it writes.
+  for (const auto& entry : fs::recursive_directory_iterator(partial_)) {
+    if (fs::exists(journal())) break;
+    const std::string name = entry.path().lexically_relative(partial_).string();
+    if (entry.is_directory() || own_files.contains(name) || file_kind(name) == FileKind::Hidden ||
+        file_kind(name) == FileKind::Safetensors)
+      continue;
+    fail_file(partial_,
+              "is the work folder's name, but holds {}, which bitpress did not put there; move it, "
+              "or name another output",
+              name);
+  }
   for (const auto& entry : fs::directory_iterator(partial_)) fs::remove_all(entry.path());
 }
 

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "io/file.h"
 
@@ -16,12 +18,14 @@ class Output {
   Output(const std::filesystem::path& target, const std::filesystem::path& source, bool overwrite);
 
   const std::filesystem::path& partial() const { return partial_; }
+  std::filesystem::path journal() const { return partial_ / ".journal"; }
 
   // Refuses if the disk has no room for `bytes`, counting what an earlier run has claimed.
   void check_space(uint64_t bytes) const;
   // Creates the partial folder, or takes over the one that is there, and locks it.
   void open();
-  void clear() const;
+  // Empties it, unless it seems to be someone else's. `own_files` are those about to be written.
+  void clear(const std::set<std::string>& own_files) const;
   void discard() const;
   // The files must have been synced. An old target is removed only after the new one is in place.
   void publish() const;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/run.h"
+#include "base/stopwatch.h"
 #include "base/thread_pool.h"
 #include "io/journal.h"
 #include "pipeline/pieces.h"
@@ -80,12 +81,14 @@ class PeriodicSync {
 };
 
 uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& run) {
-  const auto start = std::chrono::steady_clock::now();
-  const fs::path journal_path = output.partial() / ".journal";
+  const Stopwatch stopwatch;
+  const fs::path journal_path = output.journal();
   const std::string job = fingerprint(plan);
   Journal::Pieces finished = Journal::read(journal_path, job);
   if (!files_are_there(plan, output.partial())) finished.clear();
-  if (finished.empty()) output.clear();
+  std::set<std::string> names;
+  for (const OutputFile& file : plan.files) names.insert(file.name);
+  if (finished.empty()) output.clear(names);
   const std::deque<File> files = open_files(plan, output.partial());
   Journal journal(journal_path, job, finished);
   const auto sync_files = [&] {
@@ -100,7 +103,7 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
     if (finished.contains(i)) resumed += pieces[i].source_bytes;
   }
   Meter meter(run, "writing", total, "bytes", resumed);
-  ThreadPool pool(std::clamp<size_t>(memory_budget(run) / Worker::kMemory, 1, thread_count(run)));
+  ThreadPool pool(streaming_threads(run));
   std::deque<Worker> workers;
   for (size_t i = 0; i < pool.size(); ++i) workers.emplace_back(plan);
 
@@ -117,8 +120,7 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
   for (size_t i = 0; i < files.size(); ++i) {
     std::string head = plan.files[i].head;
     if (const size_t at = plan.files[i].clock_at; at != 0) {
-      const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-      head.replace(at, kClockWidth, fmt::format("{:.{}f}", seconds.count(), kClockWidth), 0,
+      head.replace(at, kClockWidth, fmt::format("{:.{}f}", stopwatch.seconds(), kClockWidth), 0,
                    kClockWidth);
     }
     files[i].write(0, head.data(), head.size());

@@ -1,11 +1,9 @@
 #include "pipeline/pieces.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
-#include <memory>
 
 #include "base/error.h"
+#include "io/fingerprint.h"
 
 namespace bitpress {
 namespace {
@@ -86,29 +84,17 @@ std::vector<Piece> pieces_of(const Plan& plan) {
 }
 
 std::string fingerprint(const Plan& plan) {
-  const std::unique_ptr<XXH3_state_t, XXH_errorcode (*)(XXH3_state_t*)> state(XXH3_createState(),
-                                                                              XXH3_freeState);
-  XXH3_128bits_reset(state.get());
-  const auto add = [&](const std::string& text) {
-    XXH3_128bits_update(state.get(), text.c_str(), text.size() + 1);
-  };
-  const auto add_file = [&](const fs::path& path) {
-    add(fmt::format("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
-                    fs::last_write_time(path).time_since_epoch().count()));
-  };
-
-  add(fmt::format("{} {} {}", version(), plan.command, plan.method));
-  add(plan.source->manifest().json.dump());
-  add(plan.source->family().model_type);
-  for (const File& shard : plan.source->checkpoint().shards()) add_file(shard.path());
+  Fingerprint hash;
+  hash.add(fmt::format("{} {} {}", version(), plan.command, plan.method));
+  hash.add(plan.source->manifest().json.dump());
+  hash.add(plan.source->checkpoint());
   for (const OutputFile& file : plan.files) {
-    add(file.name);
-    add(file.head);
-    if (!file.copy_from.empty()) add_file(file.copy_from);
+    hash.add(file.name);
+    hash.add(file.head);
+    if (!file.copy_from.empty()) hash.add_file(file.copy_from);
   }
-  for (const Job& job : plan.jobs) add(job.layer.scheme ? scheme_name(*job.layer.scheme) : "");
-  const XXH128_hash_t hash = XXH3_128bits_digest(state.get());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  for (const Job& job : plan.jobs) hash.add(job.layer.scheme ? scheme_name(*job.layer.scheme) : "");
+  return hash.hex();
 }
 
 }  // namespace bitpress

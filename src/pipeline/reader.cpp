@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/run.h"
 #include "pipeline/sparse_strip.h"
 #include "quant/cast.h"
 
@@ -105,6 +106,14 @@ const float* ViewReader::floats(size_t row, size_t count) {
   if (rows.dtype == DType::F32) return static_cast<const float*>(rows.data);
   widen(rows.data, rows.dtype, widened_.resize(count * cols_), count * cols_);
   return widened_.data();
+}
+
+size_t streaming_threads(const RunOptions& run) {
+  constexpr uint64_t kThreadMemory = 64 << 20;
+  const uint64_t budget = memory_budget(run);
+  if (budget < kThreadMemory)
+    warn(run, "one thread may need 64 MiB, which is more than --memory allows");
+  return std::clamp<size_t>(budget / kThreadMemory, 1, thread_count(run));
 }
 
 std::vector<float> read_floats(const Matrix& matrix) {

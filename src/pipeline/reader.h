@@ -62,6 +62,9 @@ class ViewReader {
   Buffer<float> widened_;
 };
 
+// As many threads as the options allow, at the 64 MiB that one may need for layers of real models.
+size_t streaming_threads(const RunOptions& run);
+
 // A whole matrix as F32.
 std::vector<float> read_floats(const Matrix& matrix);
 

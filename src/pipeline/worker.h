@@ -12,9 +12,6 @@ namespace bitpress {
 // Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
 class Worker {
  public:
-  // The most memory that a worker needs for layers of real models.
-  static constexpr uint64_t kMemory = 64 << 20;
-
   explicit Worker(const Plan& plan) : plan_(plan) {}
 
   // `places` are those of the job's parts.

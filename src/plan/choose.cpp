@@ -62,6 +62,11 @@ void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& pl
         fmt::format("the model lacks the layers of {} of the recipe's entries: {}",
                     verdicts.unused_keys.size(), list_some(verdicts.unused_keys)));
   }
+  if (!request.recipe.ignored_keys.empty()) {
+    plan.warnings.push_back("these keys of the recipe have no effect: " +
+                            list_some(request.recipe.ignored_keys, 10));
+  }
+  std::vector<std::string> spared;
   for (size_t i = 0; i < choices.size(); ++i) {
     Choice& choice = choices[i];
     const Verdict& verdict = verdicts.of_modules[i];
@@ -78,7 +83,13 @@ void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& pl
       choice.layer.scheme = request.with_flags(verdict.scheme.value_or(request.recipe.scheme));
     } else {
       choice.keep(usual ? "recipe" : std::string(choice.role.name()));
+      if (verdict.scheme && verdict.by == Verdict::By::Pattern) spared.push_back(choice.layer.name);
     }
+  }
+  if (!spared.empty()) {
+    plan.warnings.push_back(
+        "the recipe's patterns match layers that stay in float unless named in full: " +
+        list_some(spared));
   }
 }
 

@@ -17,6 +17,11 @@ bool has_whole_groups(const Layer& layer) {
 
 void keep_counted(Choice& choice, const std::string& fault, Plan& plan) {
   choice.keep("shape");
+  if (choice.role.kind == Role::Kind::Head) {
+    fail_tensor(choice.view.weight->path(), choice.layer.name,
+                "is asked for, but is {}: it has {}; leave it in float, or try another --format",
+                format_shape(choice.layer.shape), fault);
+  }
   plan.count_fallback("left in float for " + fault);
 }
 

@@ -16,6 +16,8 @@ Plan start_plan(const Source& source, std::string command) {
   Plan plan{
       .source = &source, .command = std::move(command), .config = source.checkpoint().config()};
   remove_manifest(plan.config);
+  if (!source.checkpoint().warning().empty())
+    plan.warnings.push_back(source.checkpoint().warning());
   return plan;
 }
 

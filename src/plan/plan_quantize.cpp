@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "formats/compressed_tensors_config.h"
 #include "plan/choose.h"
 #include "plan/planners.h"
 
@@ -70,24 +69,6 @@ void add_jobs(std::vector<Choice>& choices, Plan& plan) {
   if (next != choices.end() && next->layer.scheme) quantize(*next);
 }
 
-// transformers unpacks every expert that it fuses, whatever `ignore` says.
-void warn_of_float_experts(Plan& plan) {
-  if (plan.format != &compressed_tensors_format()) return;
-  const auto is_float_expert = [](const Job& job) {
-    return !job.layer.scheme && job.role.kind == Role::Kind::Linear &&
-           job.role.tower == Role::Tower::Text && !experts_of(job.layer.name).empty();
-  };
-  const auto has_packed_codes = [](const Job& job) {
-    return job.layer.scheme && is_packed(*job.layer.scheme);
-  };
-  const auto expert = std::find_if(plan.jobs.begin(), plan.jobs.end(), is_float_expert);
-  if (expert == plan.jobs.end() || std::ranges::none_of(plan.jobs, has_packed_codes)) return;
-  plan.warnings.push_back(fmt::format(
-      "transformers will fail on {} in float beside packed layers; for that runtime, compress "
-      "every layer's experts",
-      experts_of(expert->layer.name)));
-}
-
 }  // namespace
 
 void add_quantize_jobs(const Request& request, Plan& plan) {
@@ -112,7 +93,6 @@ Plan plan_quantize(const Source& source, const Request& request) {
   plan.method = request.method;
   add_quantize_jobs(request, plan);
   settle_tied_head(plan);
-  warn_of_float_experts(plan);
   if (source.manifest().format != nullptr) {
     plan.warnings.push_back(
         fmt::format("the source is already compressed ({}), so its loss adds to the new one; start "

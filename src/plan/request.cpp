@@ -68,7 +68,8 @@ Request read_request(const QuantizeOptions& options) {
   request.method = choose_method(options, request.recipe);
   if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
   if (request.recipe.format != request.format) request.recipe.carried = nullptr;
-  request.names_group_size = options.group_size || !options.recipe.empty() ||
+  request.names_group_size = options.group_size ||
+                             (!options.recipe.empty() && request.recipe.names_group_size) ||
                              (request.scheme && request.scheme->names_group_size);
   request.quantize_adaln = options.quantize_adaln || request.recipe.quantize_adaln;
   request.with_flags(request.recipe.scheme);

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "formats/compressed_tensors_config.h"
+#include "formats/manifest.h"
 #include "plan/family.h"
 #include "plan/roles.h"
 
@@ -78,13 +80,28 @@ Support least_support(const Format* format, const std::vector<const Layer*>& lay
   return least;
 }
 
-bool experts_differ(const std::vector<const Layer*>& layers) {
+bool is_expert(const Layer& layer) {
+  return !experts_of(layer.name).empty() && !layer.name.starts_with("mtp.");
+}
+
+// What transformers cannot do with the layers together, though it takes each alone.
+std::string transformers_fault(const Format* format, const std::vector<const Layer*>& all_layers) {
   std::set<std::string> schemes;
-  for (const Layer* layer : layers) {
-    if (layer->scheme && !experts_of(layer->name).empty())
-      schemes.insert(scheme_name(*layer->scheme));
+  std::set<std::string> expert_schemes;
+  bool packed = false;
+  bool float_experts = false;
+  for (const Layer* layer : all_layers) {
+    float_experts |= !layer->scheme && is_expert(*layer) && layer->name.ends_with(".weight") &&
+                     layer->shape.size() == 2;
+    if (!layer->scheme) continue;
+    packed |= is_packed(*layer->scheme);
+    schemes.insert(scheme_name(*layer->scheme));
+    if (is_expert(*layer)) expert_schemes.insert(scheme_name(*layer->scheme));
   }
-  return schemes.size() > 1;
+  if (format == &gptq_format() && schemes.size() > 1) return "it needs one scheme for all layers";
+  if (format != &compressed_tensors_format()) return "";
+  if (expert_schemes.size() > 1) return "it needs one scheme for all of a model's experts";
+  return packed && float_experts ? "it fails on experts in float beside packed layers" : "";
 }
 
 // Which smaller group would let more ranks share the model.
@@ -131,8 +148,11 @@ RuntimeSupport in_slidesparse_fork(const Format* format, const std::vector<const
 
 }  // namespace
 
-Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& layers,
+Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
                            const Json& config) {
+  std::vector<const Layer*> layers;
+  std::copy_if(all_layers.begin(), all_layers.end(), std::back_inserter(layers),
+               [](const Layer* layer) { return layer->is_encoded(); });
   if (std::any_of(layers.begin(), layers.end(),
                   [](const Layer* layer) { return layer->is_rearranged(); })) {
     const std::string note = "it needs --skip-slide, or `bitpress dequantize`";
@@ -142,8 +162,11 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
   }
   Support transformers = least_support(format, layers, &Format::in_transformers);
   Support vllm = least_support(format, layers, &Format::in_vllm);
-  if (format == &compressed_tensors_format() && experts_differ(layers)) {
-    transformers = {Level::No, "it needs one scheme for all of a model's experts"};
+  if (std::string fault = transformers_fault(format, all_layers); !fault.empty())
+    transformers = {Level::No, std::move(fault)};
+  if (format != nullptr && format->traits().has_modules && manifest_in(config).is_null()) {
+    transformers = {Level::No, "config.json lacks its quantization_config"};
+    if (format != &gptq_format()) vllm = transformers;
   }
   if (member(config, "model_type").is_null()) {
     transformers = vllm = {Level::No, "there is no config.json with a model_type"};
@@ -152,14 +175,11 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
 
   std::vector<int> sizes;
   if (vllm.level != Level::No) {
-    std::vector<const Layer*> quantized;
-    std::copy_if(layers.begin(), layers.end(), std::back_inserter(quantized),
-                 [](const Layer* layer) { return layer->scheme.has_value(); });
     const Heads heads = heads_of(config);
-    sizes = tensor_parallel_sizes(quantized, heads);
+    sizes = tensor_parallel_sizes(layers, heads);
     if (sizes.empty())
       vllm = {Level::No, "its kernels need whole groups and blocks in these layers"};
-    if (vllm.note.empty()) vllm.note = advice_on_groups(quantized, heads, sizes.size());
+    if (vllm.note.empty()) vllm.note = advice_on_groups(layers, heads, sizes.size());
   }
   Loadability result{{{"transformers", transformers.level != Level::No, transformers.note},
                       {"vLLM", vllm.level != Level::No, vllm.note, sizes}}};

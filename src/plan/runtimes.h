@@ -13,8 +13,8 @@ struct Loadability {
   std::string warning;  // if vLLM does not simply load it
 };
 
-// Where a checkpoint with these compressed layers loads. docs/runtimes.md has the rules' sources.
-Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& layers,
+// Where a checkpoint with these layers loads. docs/runtimes.md has the rules' sources.
+Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
                            const Json& config);
 
 }  // namespace bitpress

@@ -1,5 +1,6 @@
 """Fixtures for the end-to-end tests, which know bitpress only by its command line."""
 
+import functools
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -63,6 +64,14 @@ def hub_model(request: pytest.FixtureRequest) -> str:
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         pytest.skip(f"{request.param} is not served: {error}")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
+    """Gives the folder of one of `tiny_models.MODELS`, which the test must not change."""
+    from tiny_models import MODELS
+
+    return functools.cache(lambda name: MODELS[name].save(tmp_path_factory.mktemp("tiny")))
 
 
 @pytest.fixture

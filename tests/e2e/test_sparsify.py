@@ -87,7 +87,11 @@ def replace_tensors(folder, arrays):
         tensors[name] = ("I8" if array.dtype == np.int8 else "U8", array.shape, array.tobytes())
     header, offset = {}, 0
     for name, (dtype, shape, data) in tensors.items():
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, offset + len(data)]}
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [offset, offset + len(data)],
+        }
         offset += len(data)
     text = json.dumps(header).encode()
     body = b"".join(data for _, _, data in tensors.values())
@@ -115,7 +119,9 @@ class TestGolden:
         dense, slid = read_tensors(source), read_tensors(golden)
         return {n: unslide(codes(slid[n]), dense[n].shape[1], run) for n in weights_of(dense)}
 
-    def test_sliding_is_byte_identical(self, sparsify, source, golden, golden_pruned, run, tmp_path, out):
+    def test_sliding_is_byte_identical(
+        self, sparsify, source, golden, golden_pruned, run, tmp_path, out
+    ):
         replace_tensors(writable_copy(source, tmp_path / "pruned"), golden_pruned)
         sparsify(tmp_path / "pruned", out, "--pattern", f"2:{run}", "--skip-prune")
         assert not differing(read_tensors(out), read_tensors(golden))
@@ -174,7 +180,9 @@ def test_the_published_report_is_repeated(sparsify, shared, tmp_path, out):
     sparsify(source, out, "--pattern", "2:4")
     published = read_json(shared / "manifests" / "slidesparse-llama3.2-1b-int8.json")
     report = read_json(out / REPORT)
-    assert json.dumps(without_paths_and_time(report)) == json.dumps(without_paths_and_time(published))
+    assert json.dumps(without_paths_and_time(report)) == json.dumps(
+        without_paths_and_time(published)
+    )
     assert (report["total_layers_processed"], report["total_layers_skipped"]) == (112, 147)
 
 
@@ -195,7 +203,9 @@ def test_floats_keep_their_type_in_every_storage(bitpress, sparsify, plain, tmp_
 
 
 @pytest.mark.parametrize("scheme", ["W8A8", "FP8_DYNAMIC"])
-def test_one_pass_equals_quantizing_and_then_sparsifying(bitpress, sparsify, llama, tmp_path, out, scheme):
+def test_one_pass_equals_quantizing_and_then_sparsifying(
+    bitpress, sparsify, llama, tmp_path, out, scheme
+):
     summary = sparsify(llama, out, "--scheme", scheme)
     assert any("larger, by 50%" in warning for warning in summary["warnings"])
     bitpress.quantize(llama, tmp_path / "dense", "--scheme", scheme, "--method", "rtn")
@@ -208,7 +218,9 @@ def test_one_pass_equals_quantizing_and_then_sparsifying(bitpress, sparsify, lla
 
 
 @pytest.mark.parametrize(("run", "bits"), [(4, 3), (8, 5)])
-def test_the_compressed_form_is_small_and_as_specified(bitpress, sparsify, llama, tmp_path, out, run, bits):
+def test_the_compressed_form_is_small_and_as_specified(
+    bitpress, sparsify, llama, tmp_path, out, run, bits
+):
     bitpress.quantize(llama, tmp_path / "dense", "--scheme", "W8A8")
     sparsify(tmp_path / "dense", out, "--pattern", f"2:{run}", "--compress")
     assert folder_bytes(out) < folder_bytes(tmp_path / "dense")
@@ -292,13 +304,17 @@ class TestAwkwardSources:
         self, bitpress, sparsify, plain, llama, tmp_path, out, flags
     ):
         bitpress.quantize(llama, tmp_path / "packed", *flags.split())
-        assert any("decoded" in warning for warning in sparsify(tmp_path / "packed", out)["warnings"])
+        assert any(
+            "decoded" in warning for warning in sparsify(tmp_path / "packed", out)["warnings"]
+        )
         bitpress.dequantize(tmp_path / "packed", tmp_path / "dense")
         expected = pruned(read_tensors(tmp_path / "dense")[DOWN].array(), 8)
         np.testing.assert_array_equal(plain(out)[DOWN], expected)
         assert "quantization_config" not in read_json(out / "config.json")
 
-    def test_a_float_layer_of_an_8_bit_model_stays_dense(self, bitpress, sparsify, llama, tmp_path, out):
+    def test_a_float_layer_of_an_8_bit_model_stays_dense(
+        self, bitpress, sparsify, llama, tmp_path, out
+    ):
         bitpress.quantize(llama, tmp_path / "int8", "--scheme", "W8A8", "--ignore", "down_proj")
         assert sparsify(tmp_path / "int8", out)["runtimes"][2]["loads"]
         assert read_tensors(out)[DOWN] == read_tensors(llama)[DOWN]
@@ -316,7 +332,9 @@ class TestAwkwardSources:
     def test_a_nan_is_named(self, refusal, llama, tmp_path, flags):
         weight = read_tensors(llama)[DOWN].array().copy()
         weight[5, 5] = np.nan
-        source = synthetic.write_checkpoint(tmp_path / "nan", synthetic.llama(), values={DOWN: weight})
+        source = synthetic.write_checkpoint(
+            tmp_path / "nan", synthetic.llama(), values={DOWN: weight}
+        )
         assert DOWN in refusal(source, *flags)
 
     @pytest.mark.parametrize("flags", [[], ["--skip-slide"]], ids=str)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bitpress/inspect.h"
+
+// The calls that run a model. Each option means what the command line's flag of the same name does.
+
+namespace bitpress {
+
+struct EvaluateOptions : InspectOptions {
+  std::string against;
+  std::filesystem::path text;  // empty: the source writes its own
+  std::optional<int> context;
+  std::optional<int> max_tokens;
+  int seed = 0;
+  std::filesystem::path report;
+};
+
+struct Estimate {
+  double value = 0;
+  std::optional<double> error;  // the standard error over windows, if there are several
+};
+
+struct Evaluation {
+  // What needs the source.
+  struct Comparison {
+    Estimate reference_perplexity;
+    Estimate kl_mean;  // from the source to the model, in nats a token
+    double kl_p99 = 0;
+    Estimate top1_agreement;
+    std::vector<double>
+        block_errors;  // after each block, the mean of |ours - source's| / |source's|
+  };
+
+  Estimate perplexity;
+  uint64_t tokens = 0;  // that were scored: all but each window's first
+  uint64_t windows = 0;
+  uint64_t context = 0;
+  bool comparable = false;  // with other tools' perplexity, which a model's own text is not
+  std::optional<Comparison> comparison;
+  double seconds = 0;
+};
+
+Evaluation evaluate(const std::string& model, const EvaluateOptions& options = {});
+
+struct GenerateOptions : InspectOptions {
+  int max_tokens = 64;
+  double temperature = 0;  // 0: always the likeliest token
+  int seed = 0;
+  std::function<void(std::string_view)> on_text;  // whole characters, as they are written
+};
+
+struct Generation {
+  std::string text;  // without the prompt
+  std::vector<int32_t> prompt_ids;
+  std::vector<int32_t> token_ids;
+  bool ended = false;  // by the model's end token, which is left out
+  double seconds = 0;
+};
+
+Generation generate(const std::string& model, const std::string& prompt,
+                    const GenerateOptions& options = {});
+
+}  // namespace bitpress

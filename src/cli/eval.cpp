@@ -1,0 +1,107 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/strings.h"
+#include "bitpress/evaluate.h"
+#include "cli/command.h"
+#include "cli/print.h"
+
+namespace bitpress::cli {
+namespace {
+
+Json path_json(const std::filesystem::path& path) { return path.empty() ? Json() : Json(path); }
+
+void add_estimate(Json& json, const std::string& key, const Estimate& estimate) {
+  json[key] = estimate.value;
+  json[key + "_error"] = estimate.error ? Json(*estimate.error) : Json();
+}
+
+Json evaluation_json(const Evaluation& result, const EvaluateOptions& options) {
+  Json json{{"text", path_json(options.text)},
+            {"comparable", result.comparable},
+            {"tokens", result.tokens},
+            {"windows", result.windows},
+            {"context", result.context},
+            {"seconds", result.seconds},
+            {"report", path_json(options.report)}};
+  add_estimate(json, "perplexity", result.perplexity);
+  if (const auto& loss = result.comparison) {
+    add_estimate(json, "reference_perplexity", loss->reference_perplexity);
+    add_estimate(json, "kl_mean", loss->kl_mean);
+    json["kl_p99"] = loss->kl_p99;
+    add_estimate(json, "top1_agreement", loss->top1_agreement);
+    json["block_errors"] = loss->block_errors;
+  }
+  return json;
+}
+
+std::string show(const Estimate& estimate, double factor = 1) {
+  return fmt::format("{:.4g}{}", factor * estimate.value,
+                     estimate.error ? fmt::format(" +- {:.2g}", factor * *estimate.error) : "");
+}
+
+std::string show_blocks(const std::vector<double>& errors) {
+  size_t steepest = 0;
+  const auto rise = [&](size_t i) { return errors[i] - (i == 0 ? 0 : errors[i - 1]); };
+  for (size_t i = 0; i < errors.size(); ++i) steepest = rise(i) > rise(steepest) ? i : steepest;
+  if (rise(steepest) == 0) return "none";
+  return fmt::format("{:.3g}% after the last block; it grows most in block {}", 100 * errors.back(),
+                     steepest);
+}
+
+void print_evaluation(const Evaluation& result, const EvaluateOptions& options) {
+  fmt::print("Scored {} in {} of {}, from {}, in {}\n", count_of(result.tokens, "token"),
+             count_of(result.windows, "window"), result.context,
+             result.comparable         ? options.text.string()
+             : options.against.empty() ? "the model's own text"
+                                       : "the source's own text",
+             format_duration(result.seconds));
+  std::vector<std::vector<std::string>> rows{{"Perplexity", show(result.perplexity)}};
+  if (const auto& loss = result.comparison) {
+    const double growth = result.perplexity.value / loss->reference_perplexity.value - 1;
+    rows[0][1] += fmt::format(" ({:+.2f}%)", 100 * growth);
+    rows.insert(rows.end(), {{"Source's perplexity", show(loss->reference_perplexity)},
+                             {"Mean KL", show(loss->kl_mean) + " nats a token"},
+                             {"99th-percentile KL", show({loss->kl_p99})},
+                             {"Same top choice", show(loss->top1_agreement, 100) + " % of tokens"},
+                             {"Hidden state's error", show_blocks(loss->block_errors)}});
+  }
+  print_table(rows, "ll");
+  if (!result.comparable)
+    fmt::print("This perplexity is not comparable with published figures; for that, add --text\n");
+  if (!options.report.empty()) fmt::print("Report: {}\n", options.report.string());
+}
+
+class Eval : public Command {
+ public:
+  Eval() : Command("eval", "Run a model, and measure what compression cost") {
+    run_options = &options_;
+    flags.insert(
+        flags.end(),
+        {{"--against", "SOURCE", "Compare its predictions with this model's", &options_.against},
+         {"--text", "FILE", "A .txt or .jsonl file (text that the source writes)", &options_.text},
+         {"--context", "N", "Tokens in each window (512)", &options_.context},
+         {"--max-tokens", "N", "Tokens to take (the whole file, or 128 windows)",
+          &options_.max_tokens},
+         {"--seed", "N", "For the source's own text (0)", &options_.seed},
+         {"--report", "FILE.html", "Also write a page that shows the loss", &options_.report}});
+    add_component_flag(options_.component);
+  }
+
+  void run(const Console& console) override {
+    const Evaluation result = evaluate(model_, options_);
+    console.end_progress();
+    if (console.json) return print_json(evaluation_json(result, options_));
+    print_evaluation(result, options_);
+  }
+
+ private:
+  EvaluateOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> eval_command() { return std::make_unique<Eval>(); }
+
+}  // namespace bitpress::cli

@@ -1,0 +1,102 @@
+// Products with so few rows that packing the right factor would take longer than using it, as when
+// a model writes text. A row's result does not depend on the other rows.
+
+#if defined(BITPRESS_DEVICE_PRODUCT_THIN_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BITPRESS_DEVICE_PRODUCT_THIN_INL_H
+#undef BITPRESS_DEVICE_PRODUCT_THIN_INL_H
+#else
+#define BITPRESS_DEVICE_PRODUCT_THIN_INL_H
+#endif
+
+#include <algorithm>
+
+#include "device/device.h"
+#include "quant/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace bitpress::HWY_NAMESPACE {
+
+constexpr size_t kThinCols = 192;  // for a thread at a time
+
+HWY_INLINE bool is_thin(const Product& p) {
+  return !p.a.transposed && p.out.rows <= (p.b.transposed ? 32 : 1);
+}
+
+HWY_INLINE void put(const Product& p, size_t row, size_t col, float sum) {
+  p.out[row][col] = p.scale * sum + (p.add ? p.out[row][col] : 0);
+}
+
+// The dot products of kRows rows of a with three of b's, as far as there are any before `end`.
+template <size_t kRows>
+HWY_INLINE void dot_rows(const Product& p, size_t row, size_t col, size_t end) {
+  const Floats a = p.a.matrix.row_range(row, kRows);
+  const float* b[3];
+  VF sums[kRows][3];
+#pragma GCC unroll 4
+  for (size_t c = 0; c < 3; ++c) {
+    b[c] = p.b.matrix[std::min(col + c, end - 1)];
+#pragma GCC unroll 4
+    for (size_t r = 0; r < kRows; ++r) sums[r][c] = splat(0);
+  }
+  const size_t whole = a.cols / kLanes * kLanes;
+  for (size_t k = 0; k < whole; k += kLanes) {
+    const VF weights[3] = {load(b[0] + k), load(b[1] + k), load(b[2] + k)};
+#pragma GCC unroll 4
+    for (size_t r = 0; r < kRows; ++r) {
+      const VF inputs = load(a[r] + k);
+#pragma GCC unroll 4
+      for (size_t c = 0; c < 3; ++c) sums[r][c] = hn::MulAdd(inputs, weights[c], sums[r][c]);
+    }
+  }
+  float totals[kRows][3];
+#pragma GCC unroll 4
+  for (size_t r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+    for (size_t c = 0; c < 3; ++c) totals[r][c] = hn::GetLane(hn::SumOfLanes(DF(), sums[r][c]));
+  }
+  for (size_t r = 0; r < kRows; ++r) {
+    for (size_t c = 0; c < 3 && col + c < end; ++c) {
+      for (size_t k = whole; k < a.cols; ++k) totals[r][c] += a[r][k] * b[c][k];
+      put(p, row + r, col + c, totals[r][c]);
+    }
+  }
+}
+
+// One row of a weighs the rows of b.
+HWY_INLINE void mix_rows(const Product& p, size_t col, size_t end) {
+  const float* a = p.a.matrix.data;
+  const Floats b = p.b.matrix;
+  for (; col + 4 * kLanes <= end; col += 4 * kLanes) {
+    VF sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+    for (size_t k = 0; k < b.rows; ++k) {
+#pragma GCC unroll 4
+      for (size_t v = 0; v < 4; ++v)
+        sums[v] = hn::MulAdd(splat(a[k]), load(b[k] + col + v * kLanes), sums[v]);
+    }
+    float totals[4 * kLanes];
+#pragma GCC unroll 4
+    for (size_t v = 0; v < 4; ++v) store(sums[v], totals + v * kLanes);
+    for (size_t c = 0; c < 4 * kLanes; ++c) put(p, 0, col + c, totals[c]);
+  }
+  for (; col < end; ++col) {
+    float sum = 0;
+    for (size_t k = 0; k < b.rows; ++k) sum += a[k] * b[k][col];
+    put(p, 0, col, sum);
+  }
+}
+
+// Makes kThinCols columns of the result.
+inline HWY_NOINLINE void multiply_thin(const Product& p, size_t first) {
+  const size_t end = std::min(first + kThinCols, p.out.cols);
+  if (!p.b.transposed) return mix_rows(p, first, end);
+  for (size_t col = first; col < end; col += 3) {
+    size_t row = 0;
+    for (; row + 4 <= p.out.rows; row += 4) dot_rows<4>(p, row, col, end);
+    for (; row < p.out.rows; ++row) dot_rows<1>(p, row, col, end);
+  }
+}
+
+}  // namespace bitpress::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

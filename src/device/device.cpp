@@ -1,0 +1,63 @@
+#include "device/device.h"
+
+#include "base/run.h"
+#include "device/cpu/cpu_device.h"
+
+namespace bitpress {
+namespace {
+
+class ShapeDevice : public Device {
+ public:
+  bool computes() const override { return false; }
+  Tensor allocate(size_t rows, size_t cols) override { return {{nullptr, rows, cols, cols}}; }
+  void upload(const void* /*from*/, const Floats& /*to*/) override {}
+  void download(const Floats& /*from*/, void* /*to*/) override {}
+  void run(size_t /*items*/, const kernels::Kernel& /*kernel*/) override {}
+  void multiply(const Product& /*product*/) override {}
+  void attend(const Attention& /*attention*/, const Floats& /*out*/) override {}
+  void attend_gradient(const Attention& /*attention*/, const Floats& /*dout*/,
+                       const AttentionGradients& /*d*/) override {}
+};
+
+}  // namespace
+
+Tensor Device::filled(size_t rows, size_t cols, float value) {
+  Tensor tensor = allocate(rows, cols);
+  run(rows, kernels::Fill{tensor, value});
+  return tensor;
+}
+
+Tensor Device::copy_of(const Floats& from) {
+  Tensor tensor = like(from);
+  copy(from, tensor);
+  return tensor;
+}
+
+Tensor Device::from_host(std::span<const float> values, size_t cols) {
+  Tensor tensor = allocate(values.size() / cols, cols);
+  upload(values.data(), tensor);
+  return tensor;
+}
+
+Indexes Device::from_host(std::span<const int32_t> values) {
+  Indexes indexes{allocate(values.size(), 1)};
+  upload(values.data(), indexes.words);
+  return indexes;
+}
+
+std::vector<float> Device::to_host(const Floats& from) {
+  std::vector<float> values(from.rows * from.cols);
+  download(from, values.data());
+  return values;
+}
+
+std::unique_ptr<Device> open_device(const RunOptions& run) {
+  return cpu::make_device(thread_count(run));
+}
+
+Device& shape_device() {
+  static ShapeDevice device;
+  return device;
+}
+
+}  // namespace bitpress

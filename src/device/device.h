@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bitpress/run.h"
+#include "device/kernel.h"
+#include "device/tensor.h"
+
+namespace bitpress {
+
+// Fast products round their operands to 16 bits, and sum in 32.
+enum class Precision : uint8_t { Exact, Fast };
+
+// A matrix as a factor of a product: as it lies, or transposed.
+struct Factor {
+  Factor(const Floats& matrix, bool transposed = false) : matrix(matrix), transposed(transposed) {}
+  size_t rows() const { return transposed ? matrix.cols : matrix.rows; }
+  size_t cols() const { return transposed ? matrix.rows : matrix.cols; }
+
+  Floats matrix;
+  bool transposed;
+};
+
+inline Factor transposed(const Floats& matrix) { return {matrix, true}; }
+
+// out = scale a b, or that added to `out`.
+struct Product {
+  Floats out;
+  Factor a, b;
+  bool add = false;
+  float scale = 1;
+  Precision precision = Precision::Exact;
+};
+
+// Causal attention. Rows are tokens, a sequence after another, and columns are heads of
+// `head_size`. Several query heads may share a key and value head.
+struct Attention {
+  Floats q;     // [sequences x length, ...]: the tokens from position `start` on
+  Floats k, v;  // [sequences x at least (start + length), ...]: those from position 0 on
+  size_t length = 0;
+  size_t start = 0;
+  size_t head_size = 0;
+  size_t window = SIZE_MAX;  // how many tokens one sees, itself included
+  float scale = 1;
+};
+
+struct AttentionGradients {
+  Floats q, k, v;
+};
+
+// Where models run. One thread at a time may use a device, and its tensors must not outlive it. No
+// result depends on the number of threads.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // False for the device that only checks shapes, whose tensors have no data.
+  virtual bool computes() const { return true; }
+
+  virtual Tensor allocate(size_t rows, size_t cols) = 0;  // not initialized
+  // The host's side has no gaps between its rows.
+  virtual void upload(const void* from, const Floats& to) = 0;
+  virtual void download(const Floats& from, void* to) = 0;
+
+  virtual void run(size_t items, const kernels::Kernel& kernel) = 0;
+  virtual void multiply(const Product& product) = 0;
+  virtual void attend(const Attention& attention, const Floats& out) = 0;
+  // Adds to `d`. The attention must start at position 0.
+  virtual void attend_gradient(const Attention& attention, const Floats& dout,
+                               const AttentionGradients& d) = 0;
+
+  // Shorthands.
+  Tensor like(const Floats& shape) { return allocate(shape.rows, shape.cols); }
+  Tensor filled(size_t rows, size_t cols, float value = 0);
+  Tensor copy_of(const Floats& from);
+  void copy(const Floats& from, const Floats& to) { run(to.rows, kernels::Combine{to, from}); }
+  void add_to(const Floats& to, const Floats& x, float times = 1) {
+    run(to.rows, kernels::Combine{to, to, x, 1, times});
+  }
+  Tensor from_host(std::span<const float> values, size_t cols);
+  Indexes from_host(std::span<const int32_t> values);
+  std::vector<float> to_host(const Floats& from);
+};
+
+std::unique_ptr<Device> open_device(const RunOptions& run);
+
+// Does no work and holds no data, so that a forward pass on it checks a model from its headers.
+Device& shape_device();
+
+}  // namespace bitpress

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <variant>
+
+#include "device/kernels/elementwise.h"
+#include "device/kernels/normalize.h"
+#include "device/kernels/sequence.h"
+
+namespace bitpress::kernels {
+
+// Every kernel. A device compiles each body for itself; kernels/math.h says how one is written.
+using Kernel =
+    std::variant<Fill, Combine, Multiply, RowDots, Gather, ScatterAdd, GatherColumns, Activate,
+                 ActivateGradient, RoundActivations, Normalize, NormalizeGradient, Softmax,
+                 SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient>;
+
+}  // namespace bitpress::kernels

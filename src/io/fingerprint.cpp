@@ -1,0 +1,34 @@
+#include "io/fingerprint.h"
+
+#include <xxhash.h>
+
+#include "base/error.h"
+
+namespace bitpress {
+
+Fingerprint::Fingerprint() : state_(XXH3_createState(), XXH3_freeState) {
+  XXH3_128bits_reset(state_.get());
+}
+
+void Fingerprint::add(std::string_view bytes) {
+  const size_t size = bytes.size();
+  XXH3_128bits_update(state_.get(), &size, sizeof size);
+  XXH3_128bits_update(state_.get(), bytes.data(), size);
+}
+
+void Fingerprint::add_file(const fs::path& path) {
+  add(fmt::format("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
+                  fs::last_write_time(path).time_since_epoch().count()));
+}
+
+void Fingerprint::add(const Checkpoint& checkpoint) {
+  add(dump_json(checkpoint.config()));
+  for (const File& shard : checkpoint.shards()) add_file(shard.path());
+}
+
+std::string Fingerprint::hex() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace bitpress

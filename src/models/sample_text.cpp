@@ -1,0 +1,119 @@
+#include "models/sample_text.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/run.h"
+#include "base/strings.h"
+#include "io/fingerprint.h"
+#include "models/decoder.h"
+#include "text/corpus.h"
+
+namespace bitpress {
+namespace {
+
+constexpr size_t kDefaultContext = 512;
+constexpr size_t kMostSequences = 32;  // at once; each one's text is the same in any batch
+
+std::vector<int32_t> write_text(const Model& model, size_t count, size_t length, uint64_t seed,
+                                const RunOptions& run) {
+  const uint64_t budget = memory_budget(run);
+  const uint64_t each = model.memory_bytes(length) + 3 * model.vocabulary() * sizeof(float);
+  const size_t most = std::clamp<uint64_t>(budget / 2 / each, 1, kMostSequences);
+  const size_t at_once = ceil_div(count, ceil_div(count, most));
+  Decoder decoder(model, budget - std::min(budget, at_once * each + model.outline(0).bytes()));
+  std::vector<int32_t> openers = special_tokens(model, "bos_token_id");
+  if (openers.empty()) openers = special_tokens(model, "eos_token_id");
+
+  std::vector<int32_t> ids(count * length);
+  Meter meter(run, "writing text", ids.size(), "tokens");
+  for (size_t first = 0; first < count; first += at_once) {
+    std::vector<Random> generators;
+    std::vector<int32_t> tokens;
+    for (size_t i = first; i < std::min(first + at_once, count); ++i) {
+      Random& random = generators.emplace_back(derive_seed(seed, i));
+      tokens.push_back(openers.empty() ? random.below(model.vocabulary()) : openers[0]);
+    }
+    decoder.start(tokens.size(), length);
+    for (size_t place = 0; place < length; ++place) {
+      if (place > 0) tokens = draw_tokens(model, decoder.step(tokens), 1, generators);
+      for (size_t i = 0; i < tokens.size(); ++i) ids[(first + i) * length + place] = tokens[i];
+      meter.advance(tokens.size());
+    }
+  }
+  return ids;
+}
+
+fs::path cache_folder() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && *cache != '\0') return fs::path(cache) / "bitpress";
+  const char* home = std::getenv("HOME");
+  return home != nullptr ? fs::path(home) / ".cache/bitpress" : fs::path();
+}
+
+// Empty unless the file holds `count` valid ids.
+std::vector<int32_t> read_cached(const fs::path& file, size_t count, size_t vocabulary) {
+  std::vector<int32_t> ids(count);
+  std::error_code absent;
+  if (fs::file_size(file, absent) != count * sizeof(int32_t)) return {};
+  File(file, File::Mode::Read).read(0, ids.data(), count * sizeof(int32_t));
+  const auto is_valid = [&](int32_t id) { return static_cast<size_t>(id) < vocabulary; };
+  return std::all_of(ids.begin(), ids.end(), is_valid) ? ids : std::vector<int32_t>();
+}
+
+void write_cached(const fs::path& file, std::span<const int32_t> ids) {
+  fs::create_directories(file.parent_path());
+  replace_file(file, {reinterpret_cast<const char*>(ids.data()), ids.size_bytes()});
+}
+
+}  // namespace
+
+size_t choose_context(const Model& model, std::optional<int> asked) {
+  if (!asked) return std::min(kDefaultContext, model.longest_context());
+  if (*asked < 2) fail_usage("--context must be at least 2");
+  if (static_cast<size_t>(*asked) > model.longest_context()) {
+    fail_usage("--context {} is more than the model takes; use {} or less", *asked,
+               model.longest_context());
+  }
+  return *asked;
+}
+
+fs::path tokenizer_file(const Source& source) {
+  const Location& location = source.checkpoint().location();
+  const fs::path own = location.folder() / "tokenizer.json";
+  const fs::path pipelines = location.root / "tokenizer/tokenizer.json";
+  return !fs::exists(own) && fs::exists(pipelines) ? pipelines : own;
+}
+
+Windows read_windows(const fs::path& file, const fs::path& tokenizer, size_t vocabulary,
+                     size_t length, size_t most) {
+  Windows windows{read_corpus(file, tokenizer, vocabulary, most), length};
+  if (windows.count() == 0) {
+    fail_file(file, "has {}, and one window takes {}; use a longer text or a smaller --context",
+              count_of(windows.ids.size(), "token"), length);
+  }
+  windows.ids.resize(windows.count() * length);
+  return windows;
+}
+
+Windows own_windows(const Model& model, size_t count, size_t length, uint64_t seed,
+                    const RunOptions& run) {
+  Fingerprint key;
+  key.add(fmt::format("{} {} {} {}", version(), count, length, seed));
+  key.add(model.source().checkpoint());
+  const fs::path folder = cache_folder();
+  const fs::path file = folder / "text" / (key.hex() + ".i32");
+  Windows windows{{}, length};
+  if (!folder.empty()) windows.ids = read_cached(file, count * length, model.vocabulary());
+  if (!windows.ids.empty()) return windows;
+  windows.ids = write_text(model, count, length, seed, run);
+  try {
+    if (!folder.empty()) write_cached(file, windows.ids);
+  } catch (const std::exception& error) {
+    warn(run, fmt::format("the model's text was not cached: {}", error.what()));
+  }
+  return windows;
+}
+
+}  // namespace bitpress

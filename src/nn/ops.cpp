@@ -1,0 +1,113 @@
+// The ops that take each token by itself.
+
+#include "nn/ops.h"
+
+namespace bitpress {
+
+Var Ops::linear(const Var& x, const Var& weight, const Tensor& bias) {
+  Tensor out = device().allocate(x.rows(), weight.rows());
+  device().multiply({out, x.value(), transposed(weight.value()), false, 1, precision_});
+  if (bias) device().add_to(out, bias.repeated(out.rows));
+  return record(out, x.wants_gradient() || weight.wants_gradient(), [=, this](const Tensor& dout) {
+    add_product(x, dout, weight.value(), precision_);
+    add_product(weight, transposed(dout), x.value(), precision_);
+  });
+}
+
+Var Ops::add(const Var& x, const Var& y) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::Combine{out, x.value(), y.value()});
+  return record(out, x.wants_gradient() || y.wants_gradient(), [=, this](const Tensor& dout) {
+    add_gradient(x, dout);
+    add_gradient(y, dout);
+  });
+}
+
+Var Ops::scale_rows(const Var& x, const Var& factors) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::Multiply{out, x.value(), factors.value()});
+  return record(out, x.wants_gradient() || factors.wants_gradient(), [=, this](const Tensor& dout) {
+    const Tensor dx = device().like(dout);
+    const Tensor dfactors = device().like(factors.value());
+    device().run(dout.rows, kernels::Multiply{dx, dout, factors.value()});
+    device().run(dout.rows, kernels::RowDots{dfactors, dout, x.value()});
+    add_gradient(x, dx);
+    add_gradient(factors, dfactors);
+  });
+}
+
+Var Ops::activate(Activation f, const Var& x, const Var& y) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::Activate{out, x.value(), y.value(), f});
+  return record(out, x.wants_gradient() || y.wants_gradient(), [=, this](const Tensor& dout) {
+    const Tensor dx = device().like(dout);
+    const Tensor dy = device().like(y.value());
+    device().run(dout.rows, kernels::ActivateGradient{dx, dy, dout, x.value(), y.value(), f});
+    add_gradient(x, dx);
+    add_gradient(y, dy);
+  });
+}
+
+Var Ops::normalize(const Var& x, const Tensor& gain, const Tensor& bias, NormKind kind) {
+  const Tensor runs = x.value().reshaped(gain.cols);
+  const Tensor out = device().like(runs);
+  device().run(out.rows, kernels::Normalize{out, runs, gain, kind});
+  if (bias) device().add_to(out, bias.repeated(out.rows));
+  return record(out.reshaped(x.cols()), x.wants_gradient(), [=, this](const Tensor& dout) {
+    const Tensor dx = device().like(runs);
+    device().run(dx.rows,
+                 kernels::NormalizeGradient{dx, dout.reshaped(gain.cols), runs, gain, kind});
+    add_gradient(x, dx.reshaped(x.cols()));
+  });
+}
+
+Var Ops::softmax(const Var& x) {
+  const Tensor out = device().copy_of(x.value());
+  device().run(out.rows, kernels::Softmax{out});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) {
+    const Tensor dx = device().like(dout);
+    device().run(dx.rows, kernels::SoftmaxGradient{dx, dout, out});
+    add_gradient(x, dx);
+  });
+}
+
+Var Ops::round_activations(const Var& x, size_t group, bool fp8, float fixed_scale) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::RoundActivations{out, x.value(), group, fp8, fixed_scale});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) { add_gradient(x, dout); });
+}
+
+Var Ops::reshape(const Var& x, size_t cols) {
+  return record(x.value().reshaped(cols), x.wants_gradient(),
+                [=, this](const Tensor& dout) { add_gradient(x, dout.reshaped(x.cols())); });
+}
+
+Var Ops::columns(const Var& x, size_t first, size_t count) {
+  return record(device().copy_of(x.value().col_range(first, count)), x.wants_gradient(),
+                [=, this](const Tensor& dout) {
+                  device().add_to(gradient_to_add_to(x).col_range(first, count), dout);
+                });
+}
+
+Var Ops::gather(const Var& x, const Indexes& rows) {
+  Tensor out = device().allocate(rows.size(), x.cols());
+  device().run(out.rows, kernels::Gather{out, x.value(), rows.data()});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) {
+    device().run(dout.rows, kernels::ScatterAdd{dout, gradient_to_add_to(x), rows.data()});
+  });
+}
+
+Var Ops::scatter(std::span<const Share> shares, size_t rows, size_t cols) {
+  Tensor out = device().filled(rows, cols);
+  std::vector<Share> wanting;
+  for (const Share& share : shares) {
+    device().run(share.rows.size(),
+                 kernels::ScatterAdd{share.values.value(), out, share.rows.data()});
+    if (share.values.wants_gradient()) wanting.push_back(share);
+  }
+  return record(out, !wanting.empty(), [=, this](const Tensor& dout) {
+    for (const Share& share : wanting) add_gradient(share.values, gather(dout, share.rows).value());
+  });
+}
+
+}  // namespace bitpress

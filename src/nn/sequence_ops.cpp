@@ -1,0 +1,74 @@
+// The ops in which a token's place matters.
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "nn/ops.h"
+
+namespace bitpress {
+
+Var Ops::rotate(const Var& x, const Tensor& table, size_t head_size) {
+  const auto turn = [=, this](const Tensor& from, float direction) {
+    Tensor out = device().like(from);
+    device().run(out.rows, kernels::Rotate{out, from, table, head_size, direction});
+    return out;
+  };
+  return record(turn(x.value(), 1), x.wants_gradient(),
+                [=, this](const Tensor& dout) { add_gradient(x, turn(dout, -1)); });
+}
+
+Var Ops::attend(const Var& q, const Var& k, const Var& v, Attention how) {
+  how.q = q.value();
+  how.k = k.value();
+  how.v = v.value();
+  Tensor out = device().like(q.value());
+  device().attend(how, out);
+  const bool wanted = q.wants_gradient() || k.wants_gradient() || v.wants_gradient();
+  return record(out, wanted, [=, this](const Tensor& dout) {
+    const auto zeros = [this](const Var& x) { return device().filled(x.rows(), x.cols()); };
+    const Tensor dq = zeros(q);
+    const Tensor dk = zeros(k);
+    const Tensor dv = zeros(v);
+    device().attend_gradient(how, dout, {dq, dk, dv});
+    add_gradient(q, dq);
+    add_gradient(k, dk);
+    add_gradient(v, dv);
+  });
+}
+
+Var Ops::convolve(const Var& x, const Tensor& taps, const Tensor& history, size_t length) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::Convolve{out, x.value(), taps, history, length});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) {
+    const Tensor dx = device().like(dout);
+    device().run(dx.rows, kernels::Convolve{dx, dout, taps, {}, length, true});
+    add_gradient(x, dx);
+  });
+}
+
+Var Ops::delta_rule(const DeltaRule& rule) {
+  const std::array inputs{rule.q, rule.k, rule.v, rule.a, rule.b};
+  const Tensor out = device().like(rule.v.value());
+  const Tensor errors = device().like(out);
+  const kernels::DeltaRule kernel{
+      {rule.q.value(), rule.k.value(), rule.v.value(), rule.a.value(), rule.b.value()},
+      rule.log_rate,
+      rule.rate_bias,
+      out,
+      errors,
+      rule.memory,
+      rule.length,
+      rule.key_heads};
+  const size_t items = out.rows / rule.length * rule.key_heads;
+  device().run(items, kernel);
+  const bool wanted = std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Var::wants_gradient));
+  return record(out, wanted, [=, this, alive = std::tuple(rule, out, errors)](const Tensor& dout) {
+    std::array<Tensor, 5> d;
+    for (size_t i = 0; i < d.size(); ++i) d[i] = device().filled(out.rows, inputs[i].cols());
+    device().run(items, kernels::DeltaRuleGradient{kernel, {d[0], d[1], d[2], d[3], d[4]}, dout});
+    for (size_t i = 0; i < d.size(); ++i) add_gradient(inputs[i], d[i]);
+  });
+}
+
+}  // namespace bitpress
