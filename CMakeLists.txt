@@ -2,6 +2,10 @@ cmake_minimum_required(VERSION 3.22)
 project(bitpress VERSION 0.1.0 LANGUAGES CXX)
 
 option(BITPRESS_TESTS "Build the unit tests" ON)
+# Most of a file's compile time goes to the libraries' headers, so a folder is compiled as one.
+option(BITPRESS_UNITY "Compile each folder's files together" ON)
+set(CMAKE_UNITY_BUILD ${BITPRESS_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -35,6 +39,12 @@ function(bitpress_layer name)
   add_library(bitpress_${name} STATIC ${sources})
   target_include_directories(bitpress_${name} PUBLIC include src)
   target_link_libraries(bitpress_${name} PUBLIC ${ARGN})
+  foreach(source ${sources})  # Highway has a kernel's file include itself
+    file(STRINGS ${source} repeats REGEX "foreach_target")
+    if(repeats)
+      set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    endif()
+  endforeach()
 endfunction()
 
 bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads)

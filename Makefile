@@ -45,7 +45,8 @@ lint: build/CMakeCache.txt $(VENV)/.ready
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 scripts/tidy.sh
+	@sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/compile_commands.json | \
+		xargs -d '\n' -P $(JOBS) -n 1 scripts/tidy.sh
 
 format: $(VENV)/.ready
 	@clang-format -i $(CXX_FILES)

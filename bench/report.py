@@ -17,7 +17,7 @@ def machine() -> str:
 
 
 def speed_table(results: Sequence[Result]) -> str:
-    """The first result is the floor."""
+    """The first result is the baseline."""
     rows = []
     for result in results:
         seconds = [sample.seconds for sample in result.samples]
@@ -30,13 +30,13 @@ def speed_table(results: Sequence[Result]) -> str:
                 f"{result.peak_mib:,.0f}",
             ]
         )
-    return _table(["Job", "Seconds", "Range", "Ratio to floor", "Peak MiB"], rows)
+    return table(["Job", "Seconds", "Range", "Ratio to first", "Peak MiB"], rows)
 
 
 def memory_table(results: Sequence[Result]) -> str:
-    return _table(["Job", "Peak MiB"], [[r.name, f"{r.peak_mib:,.0f}"] for r in results])
+    return table(["Job", "Peak MiB"], [[r.name, f"{r.peak_mib:,.0f}"] for r in results])
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     alignment = ["---"] + ["---:"] * (len(header) - 1)
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, alignment, *rows])

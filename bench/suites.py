@@ -12,6 +12,7 @@ import peers
 import workspace
 from measure import Command, Contender, run
 
+EVAL_TOKENS = 8192
 W4_G128 = ("--bits", "4", "--group-size", "128")
 
 # Each is a suite of its own, since each has its own floor. The w4 suite covers auto-round.
@@ -30,7 +31,7 @@ class Suite:
     title: str
     contenders: Callable[[], list[Contender]]
     peers: tuple[Callable[[], Contender], ...] = ()
-    # A timed suite's first contender is its floor. An untimed one runs once, for peak memory.
+    # A timed suite's first contender is its baseline. An untimed one runs once, for peak memory.
     timed: bool = True
 
 
@@ -81,6 +82,33 @@ def torch_fp8_script() -> Contender:
     return Contender(f"torch script ({version})", [sys.executable, script, source, "out"], source)
 
 
+def evaluate(tokens: int) -> Command:
+    return [
+        *(workspace.BITPRESS, "eval", workspace.smollm2(), "--text", workspace.wikitext("test")),
+        *("--context", "512", "--max-tokens", str(tokens), "--quiet"),
+    ]
+
+
+def evaluation() -> list[Contender]:
+    source = workspace.smollm2()
+    script = Path(__file__).resolve().with_name("torch_perplexity.py")
+    return [
+        Contender(
+            f"transformers {metadata.version('transformers')} in f32",
+            [sys.executable, script, source, workspace.wikitext("test"), "512", str(EVAL_TOKENS)],
+            source,
+        ),
+        Contender("bitpress eval", evaluate(EVAL_TOKENS), source),
+    ]
+
+
+def evaluation_memory() -> list[Contender]:
+    return [
+        Contender(f"bitpress eval, {tokens:,} tokens", evaluate(tokens))
+        for tokens in (EVAL_TOKENS, 10 * EVAL_TOKENS)
+    ]
+
+
 def memory() -> list[Contender]:
     sources = {"2.47 GB": workspace.llama_1b(), "24.9 GB, sparse": workspace.sparse_llama_12b()}
     return [
@@ -119,4 +147,6 @@ SUITES = {
         for pattern in ("2:4", "2:8")
     },
     "memory": Suite("Peak memory on two threads, W4 g128", memory, timed=False),
+    "eval": Suite(f"Perplexity of SmolLM2-135M on {EVAL_TOKENS:,} tokens, context 512", evaluation),
+    "eval-memory": Suite("Peak memory of `eval` on SmolLM2-135M", evaluation_memory, timed=False),
 }

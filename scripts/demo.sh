@@ -19,3 +19,5 @@ fi
 
 show quantize "$model" -o "$out" --overwrite
 show verify "$out" --against "$model"
+show generate "$out" --prompt "The capital of France is" --max-tokens 24
+show eval "$out" --against "$model" --context 256 --max-tokens 4096 --report build/demo/report.html

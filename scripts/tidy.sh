@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs clang-tidy on one file, and prints only what it finds. Kernels are checked for one
+# Runs clang-tidy on one translation unit, and prints only what it finds. Kernels are checked for one
 # instruction set: the others would repeat the same source.
 set -euo pipefail
 

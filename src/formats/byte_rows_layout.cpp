@@ -10,7 +10,9 @@
 namespace bitpress {
 namespace {
 
-enum PartIndex { kWeights, kScales, kZeros };
+struct BytePart {
+  enum Index { kWeights, kScales, kZeros };
+};
 
 class ByteRowsLayout : public Layout {
  public:
@@ -37,8 +39,8 @@ class ByteRowsLayout : public Layout {
 
   void pack(const Layer& /*layer*/, const Tile& tile, size_t row, Strip& strip) const override {
     for (size_t r = 0; r < tile.rows; ++r) {
-      std::memcpy(strip.at(kWeights, row + r), tile.row(r), tile.cols);
-      narrow(&tile.scales[r * tile.groups], tile.scheme.scale_dtype, strip.at(kScales, row + r),
+      std::memcpy(strip.at(BytePart::kWeights, row + r), tile.row(r), tile.cols);
+      narrow(&tile.scales[r * tile.groups], tile.scheme.scale_dtype, strip.at(BytePart::kScales, row + r),
              tile.groups);
     }
   }
@@ -46,11 +48,11 @@ class ByteRowsLayout : public Layout {
   void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
     std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
     for (size_t r = 0; r < tile.rows; ++r) {
-      std::memcpy(tile.row(r), strip.at(kWeights, row + r), tile.cols);
-      widen(strip.at(kScales, row + r), tile.scheme.scale_dtype, &tile.scales[r * tile.groups],
+      std::memcpy(tile.row(r), strip.at(BytePart::kWeights, row + r), tile.cols);
+      widen(strip.at(BytePart::kScales, row + r), tile.scheme.scale_dtype, &tile.scales[r * tile.groups],
             tile.groups);
       if (!tile.scheme.symmetric) {
-        std::memcpy(&tile.zeros[r * tile.groups], strip.at(kZeros, row + r), tile.groups);
+        std::memcpy(&tile.zeros[r * tile.groups], strip.at(BytePart::kZeros, row + r), tile.groups);
       }
     }
   }

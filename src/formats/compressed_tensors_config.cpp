@@ -19,7 +19,7 @@ Activations read_activations(const Json& args) {
   return member(args, "strategy") == "group" ? Activations::PerGroup : Activations::PerToken;
 }
 
-Scheme read_scheme(const Json& group) {
+Scheme read_group_scheme(const Json& group) {
   check_spelling(group,
                  {"targets", "weights", "input_activations", "output_activations", "format"});
   const Json& args = member(group, "weights");
@@ -105,7 +105,7 @@ Recipe read_compressed_tensors_config(const Json& manifest) {
   for (const auto& item : member(manifest, "config_groups").items()) {
     try {
       if (member(item.value(), "weights").is_null()) continue;
-      const Scheme scheme = read_scheme(item.value());
+      const Scheme scheme = read_group_scheme(item.value());
       if (!recipe.covers_the_rest) recipe.scheme = scheme;
       for (const std::string& target : strings_member(item.value(), "targets")) {
         if (target == "Linear") {

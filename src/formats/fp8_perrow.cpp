@@ -9,7 +9,7 @@
 namespace bitpress {
 namespace {
 
-constexpr std::string_view kFormatId = "fp8-e4m3-perrow-v1";
+constexpr std::string_view kFp8PerRowId = "fp8-e4m3-perrow-v1";
 constexpr Scheme kScheme{.number = Number::Fp8, .bits = 8, .group_size = kPerRow};
 
 class Fp8PerRow : public Format {
@@ -18,7 +18,7 @@ class Fp8PerRow : public Format {
       : Format({.name = "fp8-perrow", .writable = true, .has_modules = false, .scheme = kScheme}) {}
 
   bool claims(const Json& manifest) const override {
-    return member(manifest, "format") == kFormatId;
+    return member(manifest, "format") == kFp8PerRowId;
   }
 
   Recipe read_recipe(const Json& manifest) const override {
@@ -64,7 +64,7 @@ class Fp8PerRow : public Format {
     }
     std::sort(keys.begin(), keys.end());
     const Json manifest{
-        {"format", kFormatId},
+        {"format", kFp8PerRowId},
         {"scale_suffix", "_scale"},
         {"source_repo", contents.source_name},
         {"component", contents.component.empty() ? Json() : Json(contents.component)},

@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* kModulesKey = "modules_in_block_to_quantize";
 
-Scheme read_scheme(const Json& entry, Scheme scheme) {
+Scheme read_gptq_scheme(const Json& entry, Scheme scheme) {
   check_spelling(entry, {"bits", "group_size", "sym", "desc_act", "dynamic", "lm_head"});
   scheme.symmetric = bool_member(entry, "sym").value_or(scheme.symmetric);
   return checked_scheme(scheme, int_member(entry, "bits").value_or(scheme.bits),
@@ -79,14 +79,14 @@ class Gptq : public Format {
   }
 
   Recipe read_recipe(const Json& manifest) const override {
-    Recipe recipe{.format = this, .scheme = read_scheme(manifest, {})};
+    Recipe recipe{.format = this, .scheme = read_gptq_scheme(manifest, {})};
     for (const auto& item : member(manifest, "dynamic").items()) {
       std::string_view key = item.key();
       const bool skip = key.starts_with("-:");
       if (skip || key.starts_with("+:")) key.remove_prefix(2);
       Rule& rule = recipe.rules.emplace_back(Rule{std::string(key), Rule::Match::Start});
       if (!skip && int_member(item.value(), "bits").value_or(0) < 16) {
-        rule.scheme = read_scheme(item.value(), recipe.scheme);
+        rule.scheme = read_gptq_scheme(item.value(), recipe.scheme);
       }
     }
     if (bool_member(manifest, "lm_head").value_or(false)) {

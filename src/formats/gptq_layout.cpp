@@ -10,7 +10,9 @@
 namespace bitpress {
 namespace {
 
-enum PartIndex { kWeights, kZeros, kScales, kGroupIndex };
+struct GptqPart {
+  enum Index { kWeights, kZeros, kScales, kGroupIndex };
+};
 
 std::vector<Part> zeros_and_scales(const Layer& layer, Part weights) {
   const Scheme& scheme = *layer.scheme;
@@ -26,7 +28,7 @@ std::vector<Part> zeros_and_scales(const Layer& layer, Part weights) {
 void unpack_scales(const Strip& strip, size_t row, Tile& tile) {
   std::vector<float> column(tile.rows);
   for (size_t g = 0; g < tile.groups; ++g) {
-    widen(strip.at(kScales, row) + g * strip.stride(kScales), tile.scheme.scale_dtype,
+    widen(strip.at(GptqPart::kScales, row) + g * strip.stride(GptqPart::kScales), tile.scheme.scale_dtype,
           column.data(), tile.rows);
     for (size_t r = 0; r < tile.rows; ++r) tile.scales[r * tile.groups + g] = column[r];
   }
@@ -54,27 +56,27 @@ class GptqLayout : public Layout {
     packed.resize(tile.rows * stride);
     for (size_t r = 0; r < tile.rows; ++r)
       pack_codes(tile.row(r), tile.cols, bits, &packed[r * stride]);
-    transpose_words(packed.data(), stride, strip.at(kWeights, row), strip.stride(kWeights),
+    transpose_words(packed.data(), stride, strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights),
                     tile.rows, row_bytes / 4);
 
     std::vector<float> scales(tile.groups * tile.rows);
     transpose_words(tile.scales.data(), tile.groups * 4, scales.data(), tile.rows * 4, tile.rows,
                     tile.groups);
     std::vector<int8_t> zeros(tile.rows);
-    std::byte* const scales_out = strip.at(kScales, row);
-    std::byte* const zeros_out = strip.at(kZeros, row);
+    std::byte* const scales_out = strip.at(GptqPart::kScales, row);
+    std::byte* const zeros_out = strip.at(GptqPart::kZeros, row);
     for (size_t g = 0; g < tile.groups; ++g) {
       narrow(&scales[g * tile.rows], tile.scheme.scale_dtype,
-             scales_out + g * strip.stride(kScales), tile.rows);
+             scales_out + g * strip.stride(GptqPart::kScales), tile.rows);
       if (g == 0 || !tile.scheme.symmetric) {
         for (size_t r = 0; r < tile.rows; ++r) {
           zeros[r] = static_cast<int8_t>(tile.zeros[r * tile.groups + g] - (zeros_ != Zeros::True));
         }
       }
-      pack_codes(zeros.data(), tile.rows, bits, zeros_out + g * strip.stride(kZeros));
+      pack_codes(zeros.data(), tile.rows, bits, zeros_out + g * strip.stride(GptqPart::kZeros));
     }
     if (indexed_ && row == 0) {
-      auto* index = reinterpret_cast<uint32_t*>(strip.at(kGroupIndex, 0));
+      auto* index = reinterpret_cast<uint32_t*>(strip.at(GptqPart::kGroupIndex, 0));
       for (size_t k = 0; k < tile.cols; ++k) index[k] = k / tile.scheme.group_cols(tile.cols);
     }
   }
@@ -84,14 +86,14 @@ class GptqLayout : public Layout {
     const size_t row_bytes = packed_bytes(tile.cols, bits);
     thread_local Buffer<std::byte> packed;
     packed.resize(tile.rows * row_bytes);
-    transpose_words(strip.at(kWeights, row), strip.stride(kWeights), packed.data(), row_bytes,
+    transpose_words(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights), packed.data(), row_bytes,
                     row_bytes / 4, tile.rows);
     for (size_t r = 0; r < tile.rows; ++r) {
       unpack_codes(&packed[r * row_bytes], tile.cols, bits, tile.row(r));
     }
     unpack_scales(strip, row, tile);
     unpack_zeros(strip, row, tile);
-    if (indexed_) read_group_index(layer, strip.at(kGroupIndex, row), tile);
+    if (indexed_) read_group_index(layer, strip.at(GptqPart::kGroupIndex, row), tile);
   }
 
  private:
@@ -103,7 +105,7 @@ class GptqLayout : public Layout {
     std::vector<uint32_t> words(packed_bytes(tile.rows, bits) / 4);
     std::vector<int8_t> zeros(tile.rows);
     for (size_t g = 0; g < tile.groups; ++g) {
-      std::memcpy(words.data(), strip.at(kZeros, row) + g * strip.stride(kZeros), words.size() * 4);
+      std::memcpy(words.data(), strip.at(GptqPart::kZeros, row) + g * strip.stride(GptqPart::kZeros), words.size() * 4);
       if (by_word) {
         for (uint32_t& word : words) word += 0xFFFFFFFF / (2 * half - 1);  // a one in each field
       }
@@ -133,9 +135,9 @@ class AwqLayout : public Layout {
   }
 
   void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
-    spread(strip.at(kWeights, row), strip.stride(kWeights), tile.cols, tile.rows, tile.row(0),
+    spread(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights), tile.cols, tile.rows, tile.row(0),
            tile.stride);
-    spread(strip.at(kZeros, row), strip.stride(kZeros), tile.groups, tile.rows, tile.zeros.data(),
+    spread(strip.at(GptqPart::kZeros, row), strip.stride(GptqPart::kZeros), tile.groups, tile.rows, tile.zeros.data(),
            tile.groups);
     unpack_scales(strip, row, tile);
   }

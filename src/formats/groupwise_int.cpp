@@ -10,7 +10,7 @@
 namespace bitpress {
 namespace {
 
-constexpr std::string_view kFormatId = "cs6013-groupwise-int-v1";
+constexpr std::string_view kGroupwiseId = "cs6013-groupwise-int-v1";
 
 Scheme read_scheme(const std::string& key, const Json& entry) {
   try {
@@ -37,7 +37,7 @@ class GroupwiseInt : public Format {
                 .scope = Scope::AllMatrices}) {}
 
   bool claims(const Json& manifest) const override {
-    return member(manifest, "format") == kFormatId;
+    return member(manifest, "format") == kGroupwiseId;
   }
 
   Recipe read_recipe(const Json& manifest) const override {
@@ -106,7 +106,7 @@ class GroupwiseInt : public Format {
               {"orig_dtype", torch_name(layer.dtype)},
               {"padded_cols", round_up(layer.cols, group_size)}});
     }
-    return {{"quant_manifest.json", Json{{"format", kFormatId}, {"tensors", std::move(tensors)}}}};
+    return {{"quant_manifest.json", Json{{"format", kGroupwiseId}, {"tensors", std::move(tensors)}}}};
   }
 };
 

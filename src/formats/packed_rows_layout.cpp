@@ -10,7 +10,9 @@
 namespace bitpress {
 namespace {
 
-enum PartIndex { kWeights, kScales, kZeros };
+struct PackedPart {
+  enum Index { kWeights, kScales, kZeros };
+};
 
 class PackedRowsLayout : public Layout {
  public:
@@ -42,9 +44,9 @@ class PackedRowsLayout : public Layout {
     const int bits = tile.scheme.bits;
     const size_t cols = stored_cols(layer);
     for (size_t r = 0; r < tile.rows; ++r) {
-      pack_codes(tile.row(r), cols, bits, strip.at(kWeights, row + r));
+      pack_codes(tile.row(r), cols, bits, strip.at(PackedPart::kWeights, row + r));
     }
-    narrow(tile.scales.data(), tile.scheme.scale_dtype, strip.at(kScales, row), tile.scales.size());
+    narrow(tile.scales.data(), tile.scheme.scale_dtype, strip.at(PackedPart::kScales, row), tile.scales.size());
     if (!tile.scheme.symmetric) pack_zeros(tile, row, strip);
     if (options.with_shape && row == 0) {
       const std::array<uint64_t, 2> shape{layer.rows, layer.cols};
@@ -54,9 +56,9 @@ class PackedRowsLayout : public Layout {
 
   void unpack(const Layer& layer, const Strip& strip, size_t row, Tile& tile) const override {
     for (size_t r = 0; r < tile.rows; ++r) {
-      unpack_run(strip.at(kWeights, row + r), tile.cols, tile.scheme.bits, tile.row(r));
+      unpack_run(strip.at(PackedPart::kWeights, row + r), tile.cols, tile.scheme.bits, tile.row(r));
     }
-    widen(strip.at(kScales, row), tile.scheme.scale_dtype, tile.scales.data(), tile.scales.size());
+    widen(strip.at(PackedPart::kScales, row), tile.scheme.scale_dtype, tile.scales.data(), tile.scales.size());
     if (tile.scheme.symmetric) {
       std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
     } else {
@@ -67,7 +69,7 @@ class PackedRowsLayout : public Layout {
   }
 
  private:
-  static size_t shape_part(const Tile& tile) { return tile.scheme.symmetric ? kZeros : kZeros + 1; }
+  static size_t shape_part(const Tile& tile) { return tile.scheme.symmetric ? PackedPart::kZeros : PackedPart::kZeros + 1; }
 
   size_t stored_cols(const Layer& layer) const {
     return options.padded ? round_up(layer.cols, layer.scheme->group_cols(layer.cols)) : layer.cols;
@@ -95,7 +97,7 @@ class PackedRowsLayout : public Layout {
     std::array<uint32_t, 8> packed{};
     for (size_t first = 0; first < tile.rows; first += kTileRows) {
       const size_t count = std::min(kTileRows, tile.rows - first);
-      auto* to = reinterpret_cast<uint32_t*>(strip.at(kZeros, row + first));
+      auto* to = reinterpret_cast<uint32_t*>(strip.at(PackedPart::kZeros, row + first));
       for (size_t g = 0; g < tile.groups; ++g) {
         for (size_t r = 0; r < count; ++r) zeros[r] = tile.zeros[(first + r) * tile.groups + g];
         pack_codes(zeros.data(), count, tile.scheme.bits, packed.data());
@@ -112,7 +114,7 @@ class PackedRowsLayout : public Layout {
     std::array<uint32_t, 8> packed{};
     for (size_t first = row - row % step; first < row + tile.rows; first += step) {
       const size_t count = std::min(step, layer.rows - first);
-      const auto* from = reinterpret_cast<const uint32_t*>(strip.at(kZeros, first));
+      const auto* from = reinterpret_cast<const uint32_t*>(strip.at(PackedPart::kZeros, first));
       for (size_t g = 0; g < tile.groups; ++g) {
         for (size_t w = 0; w < words(count, bits); ++w) packed[w] = from[w * tile.groups + g];
         unpack_run(packed.data(), count, bits, zeros.data());
