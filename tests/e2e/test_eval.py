@@ -1,5 +1,6 @@
 """`eval` against the same figures from torch."""
 
+import html
 import json
 import shutil
 
@@ -159,7 +160,7 @@ def test_the_report_keeps_text_as_text(bitpress, tiny_model, tmp_path):
     result = bitpress.json("eval", tmp_path / "<i>w4", *flags)
     page = report.read_text()
     assert result["report"] == str(report)
-    assert "&lt;b&gt;source" in page
+    assert "<b>source" in html.unescape(page)
     assert "down_proj" in page
     for unwanted in ("<script", "<img", "<b>source", "<i>w4", "<u>", "<link", "src="):
         assert unwanted not in page

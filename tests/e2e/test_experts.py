@@ -119,7 +119,7 @@ class TestTransformers:
     def test_separate_experts_in_float_get_a_warning(self, bitpress, separate, out):
         flags = ("--format", "compressed-tensors", "--ignore", "layers.1.mlp.experts")
         (warning,) = bitpress.quantize(separate, out, *flags)["warnings"]
-        assert "transformers will fail on model.layers.1.mlp.experts" in warning
+        assert "transformers will not load this: it fails on experts in float" in warning
         with pytest.raises(RuntimeError, match="conversion"):
             load_model(out)
 
