@@ -66,7 +66,8 @@ set_source_files_properties(src/device/cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
 bitpress_layer(nn bitpress_device)
 bitpress_layer(models bitpress_nn bitpress_pipeline bitpress_text)
 bitpress_layer(evaluate bitpress_models)
-bitpress_layer(api bitpress_evaluate)
+bitpress_layer(calibrate bitpress_models)
+bitpress_layer(api bitpress_evaluate bitpress_calibrate)
 target_compile_definitions(bitpress_base PRIVATE BITPRESS_VERSION="${PROJECT_VERSION}")
 add_library(bitpress::bitpress ALIAS bitpress_api)
 
@@ -76,7 +77,7 @@ target_link_libraries(bitpress PRIVATE bitpress::bitpress CLI11::CLI11)
 
 # Only these folders hold inner loops; the others build faster with less optimization.
 foreach(target bitpress bitpress_io bitpress_plan bitpress_nn bitpress_models
-    bitpress_evaluate bitpress_api)
+    bitpress_evaluate bitpress_calibrate bitpress_api)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 

@@ -54,7 +54,13 @@ def measure_all(tokens: int) -> list[list[str]]:
                 f"{loss['top1_agreement']:.1%}",
             ]
         )
-    first = ["The source, in bf16", megabytes(source), f"{loss['reference_perplexity']:.2f}", "", ""]
+    first = [
+        "The source, in bf16",
+        megabytes(source),
+        f"{loss['reference_perplexity']:.2f}",
+        "",
+        "",
+    ]
     return [first, *rows]
 
 

@@ -23,7 +23,17 @@ struct WriteOptions : RunOptions {
 };
 
 // Whatever is empty or unset comes from the recipe, or else from the defaults.
-struct QuantizeOptions : WriteOptions {
+struct CalibratedOptions : WriteOptions {
+  std::filesystem::path calibration;  // empty: the model writes its own text
+  std::optional<int> samples;
+  std::optional<int> context;
+  std::optional<int> batch;
+  std::optional<int> iters;
+  std::optional<double> lr;
+  std::optional<int> seed;
+};
+
+struct QuantizeOptions : CalibratedOptions {
   std::string format;
   std::string method;
   std::optional<int> bits;
@@ -34,12 +44,12 @@ struct QuantizeOptions : WriteOptions {
   std::vector<std::string> ignore;
   std::vector<std::string> include;
   bool quantize_adaln = false;
+  std::string kv_cache;
 };
 
-struct SparsifyOptions : WriteOptions {
+struct SparsifyOptions : CalibratedOptions {
   std::string pattern;
   std::string method;
-  std::optional<int> seed;
   bool skip_prune = false;
   bool skip_slide = false;
   bool compress = false;

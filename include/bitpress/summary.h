@@ -8,7 +8,7 @@ namespace bitpress {
 
 // Tensors that were treated alike.
 struct TensorGroup {
-  std::string action;  // "compressed", "copied", "decoded" or "omitted"
+  std::string action;  // "compressed", "copied", "decoded", "measured" or "omitted"
   std::string detail;  // the scheme, or the reason
   uint64_t tensors = 0;
   uint64_t source_bytes = 0;

@@ -3,6 +3,7 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "base/stopwatch.h"
+#include "calibrate/calibrator.h"
 #include "pipeline/execute.h"
 #include "plan/planners.h"
 
@@ -27,9 +28,18 @@ Summary write(const std::string& model, const std::string& component, const fs::
     summary.source = model;
     summary.output = target.string();
     summary.dry_run = options.dry_run;
-    output.check_space(summary.output_bytes);
+    const auto add_fallbacks = [&](const std::vector<Fallback>& more) {
+      summary.fallbacks.insert(summary.fallbacks.end(), more.begin(), more.end());
+    };
+    std::optional<Calibrator> calibrator;
+    std::function<void(const Draft&)> prepare;
+    if (plan.calibration) {
+      add_fallbacks(calibrator.emplace(plan, options).planned_fallbacks());
+      prepare = [&](const Draft& draft) { add_fallbacks(calibrator->run(draft)); };
+    }
+    output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
     for (const std::string& warning : summary.warnings) warn(options, warning);
-    if (!options.dry_run) summary.resumed_bytes = execute(plan, output, options);
+    if (!options.dry_run) summary.resumed_bytes = execute(plan, output, options, prepare);
     summary.seconds = stopwatch.seconds();
     return summary;
   });
@@ -48,8 +58,11 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
 
 Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {
   const SparseSettings settings = read_request(options);
+  const std::optional<Calibration> calibration = read_calibration(options, settings.mode);
   return write(model, options.component, output, options, [&](const Source& source) {
-    return plan_sparsify(source, settings, options.ignore);
+    Plan plan = plan_sparsify(source, settings, options.ignore);
+    plan.calibration = calibration;
+    return plan;
   });
 }
 

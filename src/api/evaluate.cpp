@@ -29,28 +29,37 @@ void check_options(const EvaluateOptions& options) {
   if (!options.report.empty()) check_report_path(options.report);
 }
 
-bool same_shapes(const Model& a, const Model& b) {
-  const auto same = [](const auto& x, const auto& y) {
-    const Layer& left = x.second.matrix->layer;
-    const Layer& right = y.second.matrix->layer;
-    return x.first == y.first && left.rows == right.rows && left.cols == right.cols;
-  };
-  if (a.vocabulary() != b.vocabulary() || a.blocks() != b.blocks()) return false;
-  for (size_t block = 0; block < a.blocks(); ++block) {
-    if (!std::ranges::equal(a.outline(block).linears(), b.outline(block).linears(), same))
-      return false;
+// What must be the same in a model and its source.
+std::vector<std::string> traits_of(const Model& model) {
+  std::vector<std::string> traits{count_of(model.blocks(), "block"),
+                                  fmt::format("a vocabulary of {}", model.vocabulary())};
+  for (size_t block = 0; block < model.blocks(); ++block) {
+    for (const auto& [module, linear] : model.outline(block).linears()) {
+      const Layer& layer = linear.matrix->layer;
+      traits.push_back(
+          fmt::format("{} of {} by {} in block {}", module, layer.rows, layer.cols, block));
+    }
   }
-  return true;
+  traits.emplace_back("no more layers");
+  return traits;
 }
 
-std::string size_of(const Model& model) {
-  return fmt::format("{} of width {} and a vocabulary of {}", count_of(model.blocks(), "block"),
-                     model.hidden(), model.vocabulary());
+void check_source(const Model& model, const Model& source, const std::string& name,
+                  const std::string& source_name) {
+  const std::vector<std::string> ours = traits_of(model);
+  const std::vector<std::string> theirs = traits_of(source);
+  const auto [our, their] = std::ranges::mismatch(ours, theirs);
+  if (our == ours.end()) return;
+  fail_file(source_name,
+            "is not the source of {}: it has {}, where the model has {}; name the checkpoint that "
+            "was compressed",
+            name, *their, *our);
 }
 
-Windows choose_text(const Model& writer, const fs::path& tokenizer,
+Windows choose_text(const Model& model, const Model& writer, const fs::path& tokenizer,
                     const EvaluateOptions& options) {
-  size_t context = choose_context(writer, options.context);
+  size_t context =
+      std::min(choose_context(model, options.context), choose_context(writer, options.context));
   if (options.max_tokens && static_cast<size_t>(*options.max_tokens) < context) {
     if (options.context) {
       fail_usage("--max-tokens {} does not fill one window; raise it, or lower --context {}",
@@ -89,16 +98,11 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
   if (!options.against.empty()) {
     original = open_source(options.against, checkpoint->checkpoint().location().component, options);
     source = std::make_unique<Model>(*original, *device);
-    if (!same_shapes(model, *source)) {
-      fail_file(options.against,
-                "is not the source of {}, as their layers differ: it has {}, and the model has {}; "
-                "name the checkpoint that was compressed",
-                name, size_of(*source), size_of(model));
-    }
+    check_source(model, *source, name, options.against);
     if (!fs::exists(tokenizer)) tokenizer = tokenizer_file(*original);
   }
 
-  const Windows windows = choose_text(source ? *source : model, tokenizer, options);
+  const Windows windows = choose_text(model, source ? *source : model, tokenizer, options);
   const Scores scores = score(model, source.get(), windows, options);
   Evaluation result = summarize(scores);
   result.comparable = !options.text.empty();

@@ -72,6 +72,7 @@ Generation run_generation(const std::string& name, const std::string& prompt,
   const std::vector<int32_t> enders = special_tokens(model, "eos_token_id");
   Speller speller(tokenizer, result.prompt_ids);
   Random random(options.seed);
+  bool warned = false;
   std::vector<int32_t> fresh = result.prompt_ids;
   while (result.prompt_ids.size() + result.token_ids.size() < capacity) {
     fresh = draw_tokens(model, decoder.step(fresh), options.temperature, {&random, 1});
@@ -79,6 +80,9 @@ Generation run_generation(const std::string& name, const std::string& prompt,
     if (result.ended) break;
     result.token_ids.push_back(fresh[0]);
     const std::string text = speller.add(fresh[0]);
+    if (tokenizer.decode(fresh).empty() && text.empty() && !std::exchange(warned, true))
+      warn(options,
+           fmt::format("the model wrote the id {}, which its tokenizer has no text for", fresh[0]));
     result.text += text;
     if (options.on_text) options.on_text(text);
   }

@@ -12,6 +12,8 @@ PlannedTensor describe_job(const Job& job) {
   for (const Part& part : job.parts) tensor.output_bytes += part.bytes();
   if (job.action == Job::Action::Omit) {
     tensor.action = "omitted";
+  } else if (job.action == Job::Action::Measure) {
+    tensor.action = "measured";
   } else if (job.action == Job::Action::Decode && !job.layer.sparsity) {
     tensor.action = "decoded";
     tensor.detail =
@@ -43,6 +45,7 @@ void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
       summary.compressed_tensors += tensor.action == "compressed";
       summary.copied_tensors += tensor.action == "copied";
     }
+    group.tensors += job.action == Job::Action::Measure;
     previous = weight;
     if (list_tensors) summary.tensors.push_back(std::move(tensor));
   }

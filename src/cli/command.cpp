@@ -12,6 +12,18 @@ void Command::add_component_flag(std::string& component) {
   flags.push_back({"--component", "NAME", "The part of a pipeline folder to work on", &component});
 }
 
+void Command::add_calibration_flags(CalibratedOptions& options) {
+  flags.insert(
+      flags.end(),
+      {{"--calibration", "FILE", "A .txt or .jsonl file (text that the model writes)",
+        &options.calibration},
+       {"--samples", "N", "Windows of calibration text (128)", &options.samples},
+       {"--context", "N", "Tokens in each (512)", &options.context},
+       {"--iters", "N", "Tuning steps for each block (signround 200, best 128)", &options.iters},
+       {"--batch", "N", "Windows in each step (signround 8, best 4)", &options.batch},
+       {"--seed", "N", "For every random choice (0)", &options.seed}});
+}
+
 void Command::add_writer_flags(WriteOptions& options) {
   run_options = &options;
   flags.insert(flags.begin() + 1, {"-o,--output", "OUT", "The folder to write", &output_, true});

@@ -44,6 +44,7 @@ class Command {
   Command(std::string name, std::string help);
   // For commands that write a checkpoint. Call it last, as these flags are listed last.
   void add_writer_flags(WriteOptions& options);
+  void add_calibration_flags(CalibratedOptions& options);
   void add_component_flag(std::string& component);
 
   std::string model_;

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/strings.h"
 #include "bitpress/evaluate.h"
@@ -37,8 +38,12 @@ Json evaluation_json(const Evaluation& result, const EvaluateOptions& options) {
 }
 
 std::string show(const Estimate& estimate, double factor = 1) {
-  return fmt::format("{:.4g}{}", factor * estimate.value,
-                     estimate.error ? fmt::format(" +- {:.2g}", factor * *estimate.error) : "");
+  const auto digits = [&](double value, int least) {
+    const bool is_large = factor * value >= std::pow(10, least - 1) && value < 1e12;
+    return is_large ? fmt::format("{:.0f}", factor * value)
+                    : fmt::format("{:.{}g}", factor * value, least);
+  };
+  return digits(estimate.value, 4) + (estimate.error ? " +- " + digits(*estimate.error, 2) : "");
 }
 
 std::string show_blocks(const std::vector<double>& errors) {

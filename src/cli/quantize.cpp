@@ -12,7 +12,8 @@ class Quantize : public Command {
         {{"--format", "F",
           "auto-round (default), compressed-tensors, gptq, groupwise-int or fp8-perrow",
           &options_.format},
-         {"--method", "M", "search (default), or rtn for plain rounding", &options_.method},
+         {"--method", "M", "search (default) or rtn; with data gptq, signround or best",
+          &options_.method},
          {"--bits", "B", "Bits for each weight (4)", &options_.bits},
          {"--group-size", "G",
           "Columns that share a scale, or -1 for whole rows (128, else 64 or 32)",
@@ -25,7 +26,11 @@ class Quantize : public Command {
          {"--ignore", "PATTERN", "Keep these layers in float", &options_.ignore},
          {"--include", "PATTERN", "Also compress these layers, such as lm_head", &options_.include},
          {"--quantize-adaln", "", "Also compress a diffusion model's AdaLN layers",
-          &options_.quantize_adaln}});
+          &options_.quantize_adaln},
+         {"--kv-cache", "fp8", "Also measure scales for an FP8 key and value cache",
+          &options_.kv_cache}});
+    add_calibration_flags(options_);
+    flags.push_back({"--lr", "X", "The learning rate of signround (1 / iters)", &options_.lr});
     add_writer_flags(options_);
   }
 

@@ -12,8 +12,8 @@ class Sparsify : public Command {
         flags.end(),
         {{"--pattern", "2:L", "Two zeros in each L columns, 2:4 to 2:16 (2:8, also spelt 6:8)",
           &options_.pattern},
-         {"--method", "M", "magnitude (default) or random", &options_.method},
-         {"--seed", "N", "For --method random (0)", &options_.seed},
+         {"--method", "M", "magnitude (default) or random; with data wanda, sparsegpt or best",
+          &options_.method},
          {"--skip-prune", "", "The source has the pattern already", &options_.skip_prune},
          {"--skip-slide", "", "Only prune: an ordinary checkpoint that any runtime loads",
           &options_.skip_slide},
@@ -23,6 +23,7 @@ class Sparsify : public Command {
           &options_.bitnet},
          {"--recipe", "FILE", "A conversion report to repeat; flags override it", &options_.recipe},
          {"--ignore", "PATTERN", "Keep these layers dense", &options_.ignore}});
+    add_calibration_flags(options_);
     add_writer_flags(options_);
   }
 

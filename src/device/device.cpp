@@ -9,7 +9,10 @@ namespace {
 class ShapeDevice : public Device {
  public:
   bool computes() const override { return false; }
-  Tensor allocate(size_t rows, size_t cols) override { return {{nullptr, rows, cols, cols}}; }
+  // Each has an owner of its own, by which it can be told from the others.
+  Tensor allocate(size_t rows, size_t cols) override {
+    return {{nullptr, rows, cols, cols}, std::make_shared<char>()};
+  }
   void upload(const void* /*from*/, const Floats& /*to*/) override {}
   void download(const Floats& /*from*/, void* /*to*/) override {}
   void run(size_t /*items*/, const kernels::Kernel& /*kernel*/) override {}

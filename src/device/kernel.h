@@ -5,6 +5,8 @@
 #include "device/kernels/elementwise.h"
 #include "device/kernels/normalize.h"
 #include "device/kernels/sequence.h"
+#include "device/kernels/sweep.h"
+#include "device/kernels/tuning.h"
 
 namespace bitpress::kernels {
 
@@ -12,6 +14,8 @@ namespace bitpress::kernels {
 using Kernel =
     std::variant<Fill, Combine, Multiply, RowDots, Gather, ScatterAdd, GatherColumns, Activate,
                  ActivateGradient, RoundActivations, Normalize, NormalizeGradient, Softmax,
-                 SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient>;
+                 SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient,
+                 Transpose, FactorSquare, Substitute, SearchSteps, RoundInOrder, PruneInOrder,
+                 SignRoundStep, RefineSteps, RefineKept>;
 
 }  // namespace bitpress::kernels

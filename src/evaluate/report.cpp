@@ -22,9 +22,12 @@ std::string plus_minus(const Estimate& estimate, double factor = 1) {
 std::string introduction(const Report& report) {
   const Evaluation& result = report.evaluation;
   const Inspection& model = report.model.inspection;
-  const std::string text = report.text.empty() ? "text that the source wrote itself, whose "
-                                                 "perplexity is not comparable with any other"
-                                               : report.text;
+  const std::string text =
+      !report.text.empty()
+          ? report.text
+          : fmt::format(
+                "text that the {} wrote itself, whose perplexity is not comparable with any other",
+                report.source ? "source" : "model");
   return fmt::format(
       "<p>{}</p>\n",
       escape(fmt::format(

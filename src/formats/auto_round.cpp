@@ -252,7 +252,7 @@ class AutoRound : public Format {
                   {"sym", contents.scheme.symmetric},
                   {"data_type", "int"}};
     if (contents.carried.is_object()) manifest.update(contents.carried);
-    if (contents.method != "signround") manifest["iters"] = 0;
+    if (contents.method != "signround" && contents.method != "best") manifest["iters"] = 0;
     if (contents.method == "rtn") manifest["model_free"] = true;
     if (!contents.method.empty()) manifest[std::string(kMethodKey)] = contents.method;
     manifest["block_name_to_quantize"] = fmt::format("{}", fmt::join(blocks, ","));

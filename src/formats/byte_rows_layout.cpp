@@ -40,8 +40,8 @@ class ByteRowsLayout : public Layout {
   void pack(const Layer& /*layer*/, const Tile& tile, size_t row, Strip& strip) const override {
     for (size_t r = 0; r < tile.rows; ++r) {
       std::memcpy(strip.at(BytePart::kWeights, row + r), tile.row(r), tile.cols);
-      narrow(&tile.scales[r * tile.groups], tile.scheme.scale_dtype, strip.at(BytePart::kScales, row + r),
-             tile.groups);
+      narrow(&tile.scales[r * tile.groups], tile.scheme.scale_dtype,
+             strip.at(BytePart::kScales, row + r), tile.groups);
     }
   }
 
@@ -49,8 +49,8 @@ class ByteRowsLayout : public Layout {
     std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
     for (size_t r = 0; r < tile.rows; ++r) {
       std::memcpy(tile.row(r), strip.at(BytePart::kWeights, row + r), tile.cols);
-      widen(strip.at(BytePart::kScales, row + r), tile.scheme.scale_dtype, &tile.scales[r * tile.groups],
-            tile.groups);
+      widen(strip.at(BytePart::kScales, row + r), tile.scheme.scale_dtype,
+            &tile.scales[r * tile.groups], tile.groups);
       if (!tile.scheme.symmetric) {
         std::memcpy(&tile.zeros[r * tile.groups], strip.at(BytePart::kZeros, row + r), tile.groups);
       }

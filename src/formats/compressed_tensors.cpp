@@ -92,7 +92,9 @@ class CompressedTensors : public Format {
   }
 
   std::string shape_fault(const Layer& layer) const override {
-    return layer.transposed && !is_packed(*layer.scheme) ? "a transposed weight" : "";
+    return layer.transposed && !is_packed(*layer.scheme)
+               ? "a transposed weight (Conv1D), which no 8-bit runtime takes"
+               : "";
   }
 
   DType scale_dtype(const Layer& layer, std::optional<DType> existing) const override {

@@ -97,7 +97,8 @@ std::string target_for(const Contents::Entry& entry) {
 
 Recipe read_compressed_tensors_config(const Json& manifest) {
   check_spelling(manifest, {"config_groups", "ignore", "format", "quant_method"});
-  Recipe recipe{.covers_the_rest = false};
+  Recipe recipe{.covers_the_rest = false,
+                .fp8_kv_cache = member(member(manifest, "kv_cache_scheme"), "type") == "float"};
   for (const std::string& name : strings_member(manifest, "ignore")) {
     recipe.rules.push_back(rule_for(name, std::nullopt));
   }
@@ -159,7 +160,9 @@ Json compressed_tensors_config(const Contents& contents) {
           {"quantization_status", "compressed"},
           {"config_groups", std::move(config_groups)},
           {"ignore", ignore},
-          {"kv_cache_scheme", nullptr}};
+          {"kv_cache_scheme", contents.fp8_kv_cache
+                                  ? arguments({.number = Number::Fp8, .bits = 8}, "tensor", false)
+                                  : Json()}};
 }
 
 }  // namespace bitpress

@@ -52,6 +52,7 @@ struct Contents {
   std::string source_name;
   std::string component;
   bool adaln_quantized = false;
+  bool fp8_kv_cache = false;
 };
 
 // "model.layers.3.mlp.experts" for any module of that layer's experts, else "".

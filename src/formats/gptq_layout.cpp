@@ -28,8 +28,8 @@ std::vector<Part> zeros_and_scales(const Layer& layer, Part weights) {
 void unpack_scales(const Strip& strip, size_t row, Tile& tile) {
   std::vector<float> column(tile.rows);
   for (size_t g = 0; g < tile.groups; ++g) {
-    widen(strip.at(GptqPart::kScales, row) + g * strip.stride(GptqPart::kScales), tile.scheme.scale_dtype,
-          column.data(), tile.rows);
+    widen(strip.at(GptqPart::kScales, row) + g * strip.stride(GptqPart::kScales),
+          tile.scheme.scale_dtype, column.data(), tile.rows);
     for (size_t r = 0; r < tile.rows; ++r) tile.scales[r * tile.groups + g] = column[r];
   }
 }
@@ -56,8 +56,8 @@ class GptqLayout : public Layout {
     packed.resize(tile.rows * stride);
     for (size_t r = 0; r < tile.rows; ++r)
       pack_codes(tile.row(r), tile.cols, bits, &packed[r * stride]);
-    transpose_words(packed.data(), stride, strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights),
-                    tile.rows, row_bytes / 4);
+    transpose_words(packed.data(), stride, strip.at(GptqPart::kWeights, row),
+                    strip.stride(GptqPart::kWeights), tile.rows, row_bytes / 4);
 
     std::vector<float> scales(tile.groups * tile.rows);
     transpose_words(tile.scales.data(), tile.groups * 4, scales.data(), tile.rows * 4, tile.rows,
@@ -86,8 +86,8 @@ class GptqLayout : public Layout {
     const size_t row_bytes = packed_bytes(tile.cols, bits);
     thread_local Buffer<std::byte> packed;
     packed.resize(tile.rows * row_bytes);
-    transpose_words(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights), packed.data(), row_bytes,
-                    row_bytes / 4, tile.rows);
+    transpose_words(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights),
+                    packed.data(), row_bytes, row_bytes / 4, tile.rows);
     for (size_t r = 0; r < tile.rows; ++r) {
       unpack_codes(&packed[r * row_bytes], tile.cols, bits, tile.row(r));
     }
@@ -105,7 +105,9 @@ class GptqLayout : public Layout {
     std::vector<uint32_t> words(packed_bytes(tile.rows, bits) / 4);
     std::vector<int8_t> zeros(tile.rows);
     for (size_t g = 0; g < tile.groups; ++g) {
-      std::memcpy(words.data(), strip.at(GptqPart::kZeros, row) + g * strip.stride(GptqPart::kZeros), words.size() * 4);
+      std::memcpy(words.data(),
+                  strip.at(GptqPart::kZeros, row) + g * strip.stride(GptqPart::kZeros),
+                  words.size() * 4);
       if (by_word) {
         for (uint32_t& word : words) word += 0xFFFFFFFF / (2 * half - 1);  // a one in each field
       }
@@ -135,10 +137,10 @@ class AwqLayout : public Layout {
   }
 
   void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
-    spread(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights), tile.cols, tile.rows, tile.row(0),
-           tile.stride);
-    spread(strip.at(GptqPart::kZeros, row), strip.stride(GptqPart::kZeros), tile.groups, tile.rows, tile.zeros.data(),
-           tile.groups);
+    spread(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights), tile.cols,
+           tile.rows, tile.row(0), tile.stride);
+    spread(strip.at(GptqPart::kZeros, row), strip.stride(GptqPart::kZeros), tile.groups, tile.rows,
+           tile.zeros.data(), tile.groups);
     unpack_scales(strip, row, tile);
   }
 

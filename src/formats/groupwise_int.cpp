@@ -106,7 +106,8 @@ class GroupwiseInt : public Format {
               {"orig_dtype", torch_name(layer.dtype)},
               {"padded_cols", round_up(layer.cols, group_size)}});
     }
-    return {{"quant_manifest.json", Json{{"format", kGroupwiseId}, {"tensors", std::move(tensors)}}}};
+    return {
+        {"quant_manifest.json", Json{{"format", kGroupwiseId}, {"tensors", std::move(tensors)}}}};
   }
 };
 

@@ -46,7 +46,8 @@ class PackedRowsLayout : public Layout {
     for (size_t r = 0; r < tile.rows; ++r) {
       pack_codes(tile.row(r), cols, bits, strip.at(PackedPart::kWeights, row + r));
     }
-    narrow(tile.scales.data(), tile.scheme.scale_dtype, strip.at(PackedPart::kScales, row), tile.scales.size());
+    narrow(tile.scales.data(), tile.scheme.scale_dtype, strip.at(PackedPart::kScales, row),
+           tile.scales.size());
     if (!tile.scheme.symmetric) pack_zeros(tile, row, strip);
     if (options.with_shape && row == 0) {
       const std::array<uint64_t, 2> shape{layer.rows, layer.cols};
@@ -58,7 +59,8 @@ class PackedRowsLayout : public Layout {
     for (size_t r = 0; r < tile.rows; ++r) {
       unpack_run(strip.at(PackedPart::kWeights, row + r), tile.cols, tile.scheme.bits, tile.row(r));
     }
-    widen(strip.at(PackedPart::kScales, row), tile.scheme.scale_dtype, tile.scales.data(), tile.scales.size());
+    widen(strip.at(PackedPart::kScales, row), tile.scheme.scale_dtype, tile.scales.data(),
+          tile.scales.size());
     if (tile.scheme.symmetric) {
       std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
     } else {
@@ -69,7 +71,9 @@ class PackedRowsLayout : public Layout {
   }
 
  private:
-  static size_t shape_part(const Tile& tile) { return tile.scheme.symmetric ? PackedPart::kZeros : PackedPart::kZeros + 1; }
+  static size_t shape_part(const Tile& tile) {
+    return tile.scheme.symmetric ? PackedPart::kZeros : PackedPart::kZeros + 1;
+  }
 
   size_t stored_cols(const Layer& layer) const {
     return options.padded ? round_up(layer.cols, layer.scheme->group_cols(layer.cols)) : layer.cols;

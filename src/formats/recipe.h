@@ -45,6 +45,7 @@ struct Recipe {
   std::vector<std::string> blocks;  // ...if this is empty or they start with one of these
   std::string component;
   bool quantize_adaln = false;
+  bool fp8_kv_cache = false;
   bool names_group_size = true;
   std::vector<std::string> ignored_keys;
   Json carried;  // fields that mean nothing here, to be written again

@@ -112,7 +112,8 @@ SparseSettings read_sparse_settings(const Json& manifest) {
   const Json& flags = is_report ? manifest : member(manifest, "extra");
   check_spelling(manifest, {"config", "extra", "files"});
   if (!flags.is_null())
-    check_spelling(flags, {"mode", "skip_prune", "skip_slide", "skip_compress", "seed", "scheme"});
+    check_spelling(
+        flags, {"mode", "skip_prune", "skip_slide", "skip_compress", "bitnet", "seed", "scheme"});
   const int64_t zeros = int_member(pattern, "Z").value_or(2);
   if (zeros != 2) fail("Z is {}, but only two zeros in each run can slide to 2:4", zeros);
   SparseSettings settings{
@@ -121,6 +122,7 @@ SparseSettings read_sparse_settings(const Json& manifest) {
       .skip_prune = bool_member(flags, "skip_prune").value_or(false),
       .skip_slide = bool_member(flags, "skip_slide").value_or(false),
       .compress = !bool_member(flags, "skip_compress").value_or(true),
+      .bitnet = bool_member(flags, "bitnet").value_or(false),
       .seed = static_cast<uint64_t>(int_member(flags, "seed").value_or(0)),
       .scheme = string_member(flags, "scheme").value_or("")};
   if (!member(manifest, "files").is_null()) settings.keys.emplace();
@@ -180,6 +182,7 @@ void find_sparse_layers(const Stored& stored, std::vector<Layer>& layers) {
 Json sparse_config(const SparseSettings& settings) {
   Json config = pattern_json(settings.run);
   add_settings(settings, config["extra"]);
+  if (settings.bitnet) config["extra"]["bitnet"] = true;
   return config;
 }
 

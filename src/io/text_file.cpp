@@ -58,7 +58,8 @@ std::string read_text_file(const fs::path& path) {
     const utf8proc_ssize_t size =
         utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&text[at]),
                          static_cast<utf8proc_ssize_t>(text.size() - at), &point);
-    if (size < 0 || point == 0) fail_encoding(path, {text.data(), kept}, "UTF-8 text");
+    if (size < 0) fail_encoding(path, {text.data(), kept}, "UTF-8 text");
+    if (point == 0) fail_encoding(path, {text.data(), kept}, "UTF-8 text, as it holds a NUL byte");
     if (point == '\r') {
       if (text[++at] != '\n') text[kept++] = '\n';
       continue;

@@ -18,10 +18,10 @@ bool is_whole(const Json& value) {
 bool may_change_arithmetic(const std::string& key) {
   static const Regex concerns(
       "attn|attention|rope|rotary|norm|scal|logit|expert|moe|window|multiplier|bias|(^|_)act|clip|"
-      "cap|mlp|head|layer|emb|residual|position|qk|alibi|parallel");
+      "cap|mlp|head|layer|emb|residual|position|qk|alibi|parallel|causal");
   static const Regex harmless(
       "drop|implementation|^(summary|mtp|output|use_flash|init)_|^_|loss|_token_id$|nextn|"
-      "^(tie_word_embeddings|max_window_layers|reorder_and_upcast_attn|layer_types)$|"
+      "^(tie_word_embeddings|max_window_layers|reorder_and_upcast_attn)$|"
       "^(attention|mlp|qkv)_bias$|^(original_)?max_position_embeddings$");
   return concerns.search(key) && !harmless.search(key);
 }
@@ -93,7 +93,8 @@ void Config::refuse(std::string_view key, std::string_view why) const {
 void Config::refuse_unread(bool whatever_the_name) const {
   for (const auto& item : options_.items()) {
     const Json& value = item.value();
-    const bool is_set = !value.empty() && value != false && value != 0;
+    const bool is_set =
+        item.key() == "is_causal" ? value == false : !value.empty() && value != false && value != 0;
     if (is_set && !read_.contains(item.key()) &&
         (whatever_the_name || may_change_arithmetic(item.key()))) {
       refuse(item.key(),

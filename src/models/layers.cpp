@@ -83,13 +83,14 @@ Var SelfAttention::operator()(Pass& pass, const Var& x, const Rope* rope, size_t
   Var mixed =
       pass.attend("self_attn", q, k, v, {.head_size = head_size, .window = window, .scale = scale});
   if (gated) mixed = ops.activate(Activation::logistic(), gate, mixed);
-  return pass.linear("self_attn.o_proj", mixed, x.cols());
+  return pass.linear("self_attn.o_proj", mixed, x.cols(), pass.residual);
 }
 
 Var GatedMlp::operator()(Pass& pass, const Var& x, const std::string& module) const {
   const Var gate = pass.linear(module + ".gate_proj", x, width);
   const Var up = pass.linear(module + ".up_proj", x, width);
-  return pass.linear(module + ".down_proj", pass.ops.activate(activation, gate, up), x.cols());
+  return pass.linear(module + ".down_proj", pass.ops.activate(activation, gate, up), x.cols(),
+                     module == "mlp" ? pass.residual : Var());
 }
 
 Mixture::Mixture(Config& config, Activation activation, bool renormalize)
@@ -137,7 +138,9 @@ Var Mixture::operator()(Pass& pass, const Var& x) const {
 Var residual_block(Pass& pass, const Var& x, NormStyle norm,
                    const std::function<Var(const Var&)>& mixer,
                    const std::function<Var(const Var&)>& mlp) {
+  pass.residual = x;
   const Var mixed = pass.ops.add(x, mixer(pass.norm("input_layernorm", x, norm)));
+  pass.residual = mixed;
   return pass.ops.add(mixed, mlp(pass.norm("post_attention_layernorm", mixed, norm)));
 }
 

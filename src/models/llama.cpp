@@ -15,9 +15,11 @@ class Llama : public Architecture {
     rope_ = Rope(config, attention_.head_size, {.theta = model_type == "smollm3" ? 2e6 : 1e4});
     windows_.assign(blocks, SIZE_MAX);
     has_rope_.assign(blocks, 1);
-    if (model_type == "qwen2") windows_ = read_qwen_windows(config, blocks);
-    if (model_type == "mistral" && !config.is_null("sliding_window"))
-      windows_.assign(blocks, config.size("sliding_window", 4096));
+    if (model_type == "qwen2") {
+      windows_ = read_qwen_windows(config, blocks);
+    } else {
+      read_windows(config, model_type == "mistral");
+    }
     if (model_type == "smollm3") read_ropeless_blocks(config);
   }
 
@@ -29,6 +31,17 @@ class Llama : public Architecture {
   }
 
  private:
+  void read_windows(Config& config, bool slides_by_default) {
+    const std::vector<bool> sliding = read_layer_types(
+        config, blocks, "sliding_attention", [&](size_t /*i*/) { return slides_by_default; });
+    if (!slides_by_default && !config.flag("use_sliding_window", true))
+      config.has("sliding_window");
+    for (size_t i = 0; i < blocks; ++i) {
+      if (sliding[i] && !config.is_null("sliding_window"))
+        windows_[i] = config.size("sliding_window", 4096);
+    }
+  }
+
   void read_ropeless_blocks(Config& config) {
     const size_t interval = config.size("no_rope_layer_interval", 4);
     for (size_t i = 0; i < blocks; ++i) has_rope_[i] = (i + 1) % interval;

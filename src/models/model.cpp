@@ -91,20 +91,28 @@ Weights Model::check_block(size_t block, BlockMemory* memory) const {
 // A tensor that the pass does not use means a variant of the family that it does not know.
 void Model::refuse_unused_tensors() const {
   const std::string list = prefix_ + architecture_->block_list + ".";
+  const Json& config = text_config(source().checkpoint().config());
+  const auto refuse = [&](const Weight& weight) {
+    fail_tensor(weight.path(), weight.name,
+                "has no place in the {} model that config.json describes; check that it belongs to "
+                "these weights",
+                source().family().model_type);
+  };
   for (const Weight& weight : source().weights()) {
     if (!weight.name.starts_with(list) || is_spare(weight)) continue;
     size_t block = blocks();
     std::from_chars(weight.name.data() + list.size(), &*weight.name.end(), block);
-    if (block >= blocks()) continue;  // a draft layer
+    if (block >= blocks() && member(config, "num_nextn_predict_layers") > 0)
+      continue;  // a draft layer
+    if (block >= blocks()) refuse(weight);
     const Weights& used = outlines_[block];
     const std::string name = weight.name.substr(std::min(used.prefix().size(), weight.name.size()));
     const bool of_linear = used.linears().contains(name.substr(0, name.rfind('.'))) &&
                            (name.ends_with(".weight") || name.ends_with(".bias"));
-    if (of_linear || used.others().contains(name)) continue;
-    fail_tensor(weight.path(), weight.name,
-                "has no place in the {} family as bitpress runs it; check that config.json belongs "
-                "to these weights",
-                source().family().model_type);
+    const bool is_denied =
+        (name == "self_attn.o_proj.bias" && member(config, "attention_bias") == false) ||
+        (name == "mlp.down_proj.bias" && member(config, "mlp_bias") == false);
+    if (is_denied || (!of_linear && !used.others().contains(name))) refuse(weight);
   }
 }
 

@@ -33,8 +33,8 @@ Var apply(Ops& ops, const Linear& linear, const Var& x) {
   return ops.linear(lifted, linear.weight, linear.bias);
 }
 
-Var Pass::linear(const std::string& module, const Var& x, size_t outputs) {
-  if (observer) observer(module, x);
+Var Pass::linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to) {
+  if (observer) observer({module, x, added_to});
   return apply(ops, weights.linear(module, outputs, x.cols()), x);
 }
 
@@ -48,7 +48,7 @@ Var Pass::norm(const std::string& module, const Var& x, NormStyle style, size_t 
 Var Pass::attend(const std::string& module, const Var& q, Var k, Var v, Attention how) {
   Device& device = ops.device();
   const auto cached = [&](const std::string& scale, Var x, Tensor BlockMemory::*member) {
-    if (observer) observer(scale, x);
+    if (observer) observer({scale, x});
     if (weights.has(scale)) {  // the runtime's cache holds FP8
       x = ops.round_activations(x, x.cols(), true, weights.scalar(scale));
     }

@@ -39,15 +39,21 @@ class Pass {
  public:
   // Sees what each linear layer multiplies, and each attention's keys and values (as "k_scale" and
   // "v_scale" under the attention's name).
-  using Observer = std::function<void(const std::string& module, const Var& input)>;
+  struct Sight {
+    const std::string& module;
+    const Var& input;
+    Var residual;  // what the layer's output is added to as it is, if anything
+  };
+  using Observer = std::function<void(const Sight&)>;
 
   Ops& ops;
   Weights& weights;
   Batch batch;
   BlockMemory* memory = nullptr;
   Observer observer;
+  Var residual;  // what the running half of the block is added to as it is, if anything
 
-  Var linear(const std::string& module, const Var& x, size_t outputs);
+  Var linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to = {});
   // Of each run of `width` columns; 0 is the whole row.
   Var norm(const std::string& module, const Var& x, NormStyle style, size_t width = 0);
   // `how` gives the head size, the scale and the window.

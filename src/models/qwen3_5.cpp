@@ -39,7 +39,7 @@ struct GatedDeltaNet {
          pass.delta_memory(value_heads * key_size, value_size), pass.batch.length, key_heads});
     const Var gated = ops.activate(Activation::silu(), z,
                                    pass.norm("linear_attn.norm", read, {norm}, value_size));
-    return pass.linear("linear_attn.out_proj", gated, x.cols());
+    return pass.linear("linear_attn.out_proj", gated, x.cols(), pass.residual);
   }
 };
 

@@ -34,7 +34,8 @@ std::deque<File> open_files(const Plan& plan, const fs::path& folder) {
   return files;
 }
 
-void do_piece(const Plan& plan, const Piece& piece, const std::deque<File>& files, Worker& worker) {
+void do_piece(const Plan& plan, const Piece& piece, const std::deque<File>& files, Worker& worker,
+              const Prepared* prepared = nullptr) {
   if (piece.kind == Piece::Kind::FileBytes) {
     const File source(plan.files[piece.index].copy_from, File::Mode::Read);
     files[piece.index].copy_from(source, piece.first, piece.first, piece.count);
@@ -50,7 +51,7 @@ void do_piece(const Plan& plan, const Piece& piece, const std::deque<File>& file
     const StoredTensor& source = *job.source.weight->stored[0];
     places[0].file->copy_from(*source.file, source.offset + begin, places[0].offset + begin, bytes);
   } else {
-    worker.write_rows(job, piece.first, piece.count, places);
+    worker.write_rows(job, piece.first, piece.count, places, prepared);
     const Part& part = job.parts[0];
     const bool is_last = piece.first + piece.count == job.layer.rows;
     begin = part.segments == 1 ? piece.first * part.step_bytes : 0;
@@ -80,7 +81,25 @@ class PeriodicSync {
   std::future<void> result_;
 };
 
-uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& run) {
+uint64_t source_bytes_of(const std::vector<Piece>& pieces, const Journal::Pieces& some) {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < pieces.size(); ++i) bytes += some.contains(i) ? pieces[i].source_bytes : 0;
+  return bytes;
+}
+
+// Without its headers and its config, an unfinished folder loads nowhere, so they come last.
+void write_heads(const Plan& plan, const std::deque<File>& files, double seconds) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    std::string head = plan.files[i].head;
+    if (const size_t at = plan.files[i].clock_at; at != 0)
+      head.replace(at, kClockWidth, fmt::format("{:.{}f}", seconds, kClockWidth), 0, kClockWidth);
+    files[i].write(0, head.data(), head.size());
+    files[i].start_writeback(0, 0);
+  }
+}
+
+uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& run,
+                     const std::function<void(const Draft&)>& prepare) {
   const Stopwatch stopwatch;
   const fs::path journal_path = output.journal();
   const std::string job = fingerprint(plan);
@@ -96,13 +115,21 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
   };
 
   const std::vector<Piece> pieces = pieces_of(plan);
+  const uint64_t resumed = source_bytes_of(pieces, finished);
+  const fs::path scratch = output.partial() / ".scratch";
+  const auto write_prepared = [&](const Job& job, const Prepared& prepared) {
+    Worker worker(plan);
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      if (pieces[i].kind != Piece::Kind::Rows || &plan.jobs[pieces[i].index] != &job) continue;
+      do_piece(plan, pieces[i], files, worker, &prepared);
+      if (finished.insert(i).second) journal.add(i);
+    }
+  };
+  if (prepare) prepare({scratch, write_prepared, [&] { journal.sync(sync_files); }});
+
   uint64_t total = 0;
-  uint64_t resumed = 0;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    total += pieces[i].source_bytes;
-    if (finished.contains(i)) resumed += pieces[i].source_bytes;
-  }
-  Meter meter(run, "writing", total, "bytes", resumed);
+  for (const Piece& piece : pieces) total += piece.source_bytes;
+  Meter meter(run, "writing", total, "bytes", source_bytes_of(pieces, finished));
   ThreadPool pool(streaming_threads(run));
   std::deque<Worker> workers;
   for (size_t i = 0; i < pool.size(); ++i) workers.emplace_back(plan);
@@ -116,28 +143,21 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
   });
   periodic.finish();
 
-  // Without its headers and its config, an unfinished folder loads nowhere.
-  for (size_t i = 0; i < files.size(); ++i) {
-    std::string head = plan.files[i].head;
-    if (const size_t at = plan.files[i].clock_at; at != 0) {
-      head.replace(at, kClockWidth, fmt::format("{:.{}f}", stopwatch.seconds(), kClockWidth), 0,
-                   kClockWidth);
-    }
-    files[i].write(0, head.data(), head.size());
-    files[i].start_writeback(0, 0);
-  }
+  write_heads(plan, files, stopwatch.seconds());
   sync_files();
+  fs::remove_all(scratch);
   fs::remove(journal_path);
   return resumed;
 }
 
 }  // namespace
 
-uint64_t execute(const Plan& plan, Output& output, const RunOptions& run) {
+uint64_t execute(const Plan& plan, Output& output, const RunOptions& run,
+                 const std::function<void(const Draft&)>& prepare) {
   output.open();
   uint64_t resumed = 0;
   try {
-    resumed = write_files(plan, output, run);
+    resumed = write_files(plan, output, run, prepare);
   } catch (const Error& error) {
     // A fault in a tensor would stop the same command again; after any other, it can go on.
     if (!error.tensor().empty()) output.discard();

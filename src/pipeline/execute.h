@@ -2,12 +2,21 @@
 
 #include "bitpress/run.h"
 #include "io/output.h"
-#include "plan/plan.h"
+#include "pipeline/worker.h"
 
 namespace bitpress {
 
+// An output in the making, for a method that makes some layers itself.
+struct Draft {
+  std::filesystem::path scratch;  // a folder's name; it lasts for as long as what is written does
+  std::function<void(const Job&, const Prepared&)> write;
+  std::function<void()> sync;
+};
+
 // Writes and publishes a plan, going on from what an interrupted run of the same plan left.
-// Returns how many of the source's bytes that run had done.
-uint64_t execute(const Plan& plan, Output& output, const RunOptions& run);
+// Returns how many of the source's bytes that run had done. `prepare` comes first, and the jobs
+// that it does not write are done without data.
+uint64_t execute(const Plan& plan, Output& output, const RunOptions& run,
+                 const std::function<void(const Draft&)>& prepare = {});
 
 }  // namespace bitpress

@@ -88,6 +88,10 @@ std::string fingerprint(const Plan& plan) {
   hash.add(fmt::format("{} {} {}", version(), plan.command, plan.method));
   hash.add(plan.source->manifest().json.dump());
   hash.add(plan.source->checkpoint());
+  if (plan.calibration) {
+    hash.add(plan.calibration->to_json().dump());
+    if (!plan.calibration->text.empty()) hash.add_file(plan.calibration->text);
+  }
   for (const OutputFile& file : plan.files) {
     hash.add(file.name);
     hash.add(file.head);

@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "pipeline/sparse_strip.h"
 #include "quant/cast.h"
-#include "quant/round.h"
 
 namespace bitpress {
 namespace {
@@ -21,6 +20,9 @@ constexpr size_t kCachedStripBytes = 512 << 10;
   fail_tensor(weight.path(), weight.name, "{}", problem);
 }
 
+// Calibrated methods fall back to it.
+bool uses_search(const Plan& plan) { return !plan.sparse && plan.method != "rtn"; }
+
 size_t tile_rows_of(const Layer& layer) {
   const bool blocks =
       layer.scheme && layer.scheme->block_rows > 1 && layer.scheme->group_size != kPerRow;
@@ -29,8 +31,21 @@ size_t tile_rows_of(const Layer& layer) {
 
 }  // namespace
 
+void round_or_fail(const Job& job, const Rows& weights, const ScaleSearch& search, Tile& tile) {
+  const RoundResult result = round_rows(weights, *job.layer.scheme, search, tile);
+  if (result == RoundResult::NotFinite) fail_not_finite(job);
+  if (result == RoundResult::ScaleOutOfRange) {
+    fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
+                              "with --ignore, or use more bits",
+                              dtype_name(job.layer.scheme->scale_dtype)));
+  }
+}
+
 void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
-                        std::span<const Place> places) {
+                        std::span<const Place> places, const Prepared* prepared) {
+  if (job.action == Job::Action::Measure && prepared == nullptr)
+    fail_job(job, "belongs to no block that text passes through; leave out --kv-cache");
+  prepared_ = prepared;
   const Layer& layer = job.layer;
   const size_t end = first_row + rows;
   const size_t cached_rows = ceil_div(kCachedStripBytes * layer.rows, job.parts[0].bytes());
@@ -72,7 +87,7 @@ void Worker::guess_importance(const Job& job) {
   const bool along_inputs =
       job.layer.transposed || !is_conv1d(job.layer.module(), plan_.source->family());
   const Weight* norm = plan_.source->norm_before(job.layer.module(), job.layer.cols);
-  if (plan_.method != "search" || norm == nullptr || !along_inputs) return;
+  if (!uses_search(plan_) || norm == nullptr || !along_inputs) return;
   importance_ = read_floats(as_tensor(*norm));
   const float offset = plan_.source->family().offset_norms ? 1 : 0;
   for (float& gain : importance_) gain = std::abs(gain + offset);
@@ -82,16 +97,28 @@ void Worker::guess_importance(const Job& job) {
   for (float& value : importance_) value = static_cast<float>(value / mean + 0.02);
 }
 
+Rows Worker::prepared_rows(const Job& job, size_t row, size_t count) const {
+  const size_t cols = job.layer.cols;
+  return {&prepared_->values[row * cols], DType::F32, count, cols, cols * sizeof(float)};
+}
+
+void Worker::take_prepared_codes(size_t row, size_t count) {
+  const Tile& whole = prepared_->tile;
+  tile_.reset(whole.scheme, count, whole.cols);
+  std::copy_n(whole.row(row), count * whole.stride, tile_.row(0));
+  std::copy_n(&whole.scales[row * whole.groups], count * whole.groups, tile_.scales.data());
+  std::copy_n(&whole.zeros[row * whole.groups], count * whole.groups, tile_.zeros.data());
+}
+
 void Worker::quantize(const Job& job, size_t row, size_t count) {
-  const Scheme& scheme = *job.layer.scheme;
-  ScaleSearch search;
-  if (plan_.method == "search") search = {search_stretches(scheme), importance_};
-  const RoundResult result = round_rows(reader_.numbers(row, count), scheme, search, tile_);
-  if (result == RoundResult::NotFinite) fail_not_finite(job);
-  if (result == RoundResult::ScaleOutOfRange) {
-    fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
-                              "with --ignore, or use more bits",
-                              dtype_name(scheme.scale_dtype)));
+  if (prepared_ != nullptr && prepared_->values.empty()) {
+    take_prepared_codes(row, count);
+  } else {
+    ScaleSearch search;
+    if (uses_search(plan_)) search = {search_stretches(*job.layer.scheme), importance_};
+    const Rows weights =
+        prepared_ != nullptr ? prepared_rows(job, row, count) : reader_.numbers(row, count);
+    round_or_fail(job, weights, search, tile_);
   }
   job.layer.layout->pack(job.layer, tile_, row, strip_);
 }
@@ -157,7 +184,8 @@ void Worker::ternarize(const Job& job, size_t row, size_t count) {
 
 void Worker::decode(const Job& job, size_t row, size_t count) {
   const size_t size = count * job.layer.cols;
-  const float* values = reader_.floats(row, count);
+  const float* values =
+      prepared_ != nullptr ? &prepared_->values[row * job.layer.cols] : reader_.floats(row, count);
   const float largest = max_magnitude(values, size);
   if (!std::isfinite(largest) && job.source.weight->scheme) {
     fail_job(job, "decodes to a NaN or an infinity; make the checkpoint again from its source");

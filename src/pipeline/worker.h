@@ -5,9 +5,19 @@
 
 #include "pipeline/reader.h"
 #include "plan/plan.h"
+#include "quant/round.h"
 #include "quant/sparse_row.h"
 
 namespace bitpress {
+
+// A whole layer as a calibrated method leaves it: values in place of the source's, or else codes.
+struct Prepared {
+  std::vector<float> values;
+  Tile tile;
+};
+
+// round_rows() for a job's scheme. A fault is an Error that names the tensor.
+void round_or_fail(const Job& job, const Rows& weights, const ScaleSearch& search, Tile& tile);
 
 // Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
 class Worker {
@@ -15,11 +25,14 @@ class Worker {
   explicit Worker(const Plan& plan) : plan_(plan) {}
 
   // `places` are those of the job's parts.
-  void write_rows(const Job& job, size_t first_row, size_t rows, std::span<const Place> places);
+  void write_rows(const Job& job, size_t first_row, size_t rows, std::span<const Place> places,
+                  const Prepared* prepared = nullptr);
 
  private:
   // The rows in dense_parts_.
   const Strip& make_strip(const Job& job, size_t first_row, size_t rows);
+  Rows prepared_rows(const Job& job, size_t row, size_t count) const;
+  void take_prepared_codes(size_t row, size_t count);
   void quantize(const Job& job, size_t row, size_t count);
   void recode(const Job& job, size_t row, size_t count);
   void decode(const Job& job, size_t row, size_t count);
@@ -28,6 +41,7 @@ class Worker {
   void measure_mean(const Job& job);
 
   const Plan& plan_;
+  const Prepared* prepared_ = nullptr;
   ViewReader reader_;
   Tile tile_;
   std::vector<Part> dense_parts_;

@@ -45,6 +45,7 @@ void describe(Plan& plan, const Json& carried) {
   size_t most_uses = 0;
   for (Job& job : plan.jobs) {
     Layer& layer = job.layer;
+    contents.fp8_kv_cache |= job.action == Job::Action::Measure;
     if (layer.scheme) {
       layer.layout = format.layout(*layer.scheme, any_asymmetric);
       contents.adaln_quantized |= job.role.kind == Role::Kind::AdaLn;

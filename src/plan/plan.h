@@ -7,6 +7,7 @@
 
 #include "bitpress/summary.h"
 #include "formats/slidesparse.h"
+#include "plan/calibration.h"
 #include "plan/matrices.h"
 #include "plan/source.h"
 
@@ -21,6 +22,7 @@ struct Job {
     Recode,     // the source's codes, in another layout
     Transfer,   // the source's stored rows, unchanged but for the layer's sparsity
     Ternarize,  // to -1, 0 and 1 with one scale
+    Measure,    // a scale for activations, which calibration gives
     Omit,       // nothing is written
   };
   struct Spot {
@@ -60,6 +62,7 @@ struct Plan {
   std::map<std::string, Json> documents;  // its other new JSON files
   bool keeps_manifest = false;            // the source's still holds
   std::optional<SparseSettings> sparse;
+  std::optional<Calibration> calibration;
   std::vector<Fallback> fallbacks;
   std::vector<std::string> warnings;
 

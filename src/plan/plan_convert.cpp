@@ -76,7 +76,8 @@ Plan plan_convert(const Source& source, const Format& format) {
   }
   if (!any_codes) {
     fail_file(source.checkpoint().location().folder(),
-              "is not quantized, so it has no codes to move; use `bitpress quantize`");
+              "is not quantized, so it has no codes to move; use `bitpress {}`",
+              source.format_name() == "slidesparse" ? "dequantize" : "quantize");
   }
   if (has_modules) check_fused(plan);
   describe(plan, nullptr);

@@ -69,6 +69,38 @@ void add_jobs(std::vector<Choice>& choices, Plan& plan) {
   if (next != choices.end() && next->layer.scheme) quantize(*next);
 }
 
+// One scale for the keys and one for the values of each attention, beside its projections.
+void add_cache_scales(Plan& plan) {
+  for (const Weight& weight : plan.source->weights()) {
+    const std::string module = weight.module();
+    const bool has_keys = module.ends_with(".self_attn.k_proj") || module.ends_with(".attn.c_attn");
+    if (!has_keys || weight.role.tower != Role::Tower::Text) continue;
+    for (const char* leaf : {".k_scale", ".v_scale"}) {
+      plan.jobs.push_back(
+          {Job::Action::Measure,
+           plain_layer({module.substr(0, module.rfind('.')) + leaf, weight.dtype, {1}}),
+           {&weight},
+           {Role::Kind::ActivationScale},
+           "scale for an FP8 cache"});
+    }
+  }
+}
+
+// The recipe's other fields, with this run's settings in place of its own.
+Json carried_fields(const Request& request, Plan& plan) {
+  Json carried = request.recipe.carried;
+  if (!request.calibration) return carried;
+  if (member(carried, "enable_alg_ext") == true)
+    plan.warnings.emplace_back("the recipe's enable_alg_ext is ignored; try --method best");
+  if (!carried.is_object()) carried = Json::object();
+  const Json settings = request.calibration->to_json();
+  for (const char* key :
+       {"enable_alg_ext", "dataset", "lr", "minmax_lr", "nsamples", "seqlen", "batch_size", "seed"})
+    if (!settings.contains(key)) carried.erase(key);
+  carried.update(settings);
+  return carried;
+}
+
 }  // namespace
 
 void add_quantize_jobs(const Request& request, Plan& plan) {
@@ -76,13 +108,19 @@ void add_quantize_jobs(const Request& request, Plan& plan) {
   fit_schemes(request, choices, plan);
   if (std::none_of(choices.begin(), choices.end(),
                    [](const Choice& c) { return c.layer.scheme.has_value(); })) {
+    const fs::path folder = plan.source->checkpoint().location().folder();
+    if (!plan.fallbacks.empty() && plan.fallbacks[0].what.starts_with("left in float")) {
+      fail_file(
+          folder, "nothing is left to compress, as its layers are {}; {}", plan.fallbacks[0].what,
+          plan.sparse ? "prune it without --scheme and --bitnet"
+                      : "try another scheme, or --format groupwise-int, which takes any matrix");
+    }
     std::vector<std::string> kept;
     for (const Choice& choice : choices)
       kept.push_back(fmt::format("{} ({})", choice.layer.name, choice.reason));
-    fail_file(plan.source->checkpoint().location().folder(),
-              "nothing is left to compress{}; change the patterns or the recipe, or try --format "
-              "groupwise-int, which takes any matrix",
-              kept.empty() ? "" : ", having kept " + list_some(kept));
+    fail_file(folder, "nothing is left to compress{}; change the patterns or the recipe{}",
+              kept.empty() ? "" : ", having kept " + list_some(kept),
+              plan.sparse ? "" : ", or try --format groupwise-int, which takes any matrix");
   }
   add_jobs(choices, plan);
 }
@@ -93,13 +131,15 @@ Plan plan_quantize(const Source& source, const Request& request) {
   plan.method = request.method;
   add_quantize_jobs(request, plan);
   settle_tied_head(plan);
+  plan.calibration = request.calibration;
+  if (request.fp8_kv_cache) add_cache_scales(plan);
   if (source.manifest().format != nullptr) {
     plan.warnings.push_back(
         fmt::format("the source is already compressed ({}), so its loss adds to the new one; start "
                     "from the float model if you can",
                     source.format_name()));
   }
-  describe(plan, request.recipe.carried);
+  describe(plan, carried_fields(request, plan));
   return plan;
 }
 

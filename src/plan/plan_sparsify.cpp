@@ -17,7 +17,8 @@ bool has_row_codes(const Weight& weight, const Source& source) {
 }
 
 bool can_keep_codes(const Source& source, const SparseSettings& settings) {
-  if (source.manifest().format == nullptr || settings.bitnet) return false;
+  if (source.manifest().format == nullptr || settings.bitnet || needs_data(settings.mode))
+    return false;
   return std::all_of(source.weights().begin(), source.weights().end(), [&](const Weight& weight) {
     return !weight.scheme ||
            (has_row_codes(weight, source) &&
@@ -83,7 +84,8 @@ void make_sparse(Job& job, const SparseSettings& settings, bool keeps_codes) {
   } else if (settings.scheme.empty()) {
     job.layer.scheme.reset();
     const bool same_matrix = !weight.layout && !job.source.transposed && weight.shape.size() == 2;
-    job.action = same_matrix ? Job::Action::Transfer : Job::Action::Decode;
+    job.action =
+        same_matrix && !needs_data(settings.mode) ? Job::Action::Transfer : Job::Action::Decode;
   }
   job.layer.sparsity = settings.sparsity();
   if (job.layer.is_rearranged()) {  // sparse kernels take [outputs, inputs]
@@ -120,8 +122,7 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings,
   if (source.manifest().format != nullptr) {
     plan.warnings.push_back(
         fmt::format("the source's {} codes are decoded before pruning, as only symmetric 8-bit "
-                    "codes with a scale "
-                    "for each row can be kept{}",
+                    "codes with a scale for each row can be kept, and only without data{}",
                     source.format_name(),
                     settings.scheme.empty() && !settings.bitnet ? "; the output is in float" : ""));
   }

@@ -12,8 +12,9 @@ const Format& choose_format(const QuantizeOptions& options, const Request& reque
   const Format* of_recipe = request.recipe.format;
   if (of_recipe != nullptr)
     return of_recipe->traits().writable ? *of_recipe : compressed_tensors_format();
-  // Only one format holds these schemes.
-  if (request.scheme && request.scheme->scheme.activations != Activations::Float) {
+  // Only one format holds these.
+  if (!options.kv_cache.empty() ||
+      (request.scheme && request.scheme->scheme.activations != Activations::Float)) {
     return compressed_tensors_format();
   }
   return auto_round_format();
@@ -23,11 +24,24 @@ std::string choose_method(const QuantizeOptions& options, const Recipe& recipe) 
   const bool from_recipe = options.method.empty() && !recipe.method.empty();
   std::string method = lower(from_recipe ? recipe.method : options.method);
   if (method.empty()) return "search";
-  if (method != "rtn" && method != "search") {
-    fail_usage("{}the method \"{}\" is not available; use --method search or --method rtn",
-               from_recipe ? options.recipe.string() + ": " : "", method);
+  if (method != "rtn" && method != "search" && method != "gptq" && method != "signround" &&
+      method != "best") {
+    fail_usage(
+        "{}there is no method \"{}\"; use --method search or rtn, or with data gptq, signround or "
+        "best",
+        from_recipe ? options.recipe.string() + ": " : "", method);
   }
   return method;
+}
+
+bool wants_fp8_kv_cache(const QuantizeOptions& options, const Request& request) {
+  const bool can = request.format == &compressed_tensors_format();
+  if (options.kv_cache.empty()) return can && request.recipe.fp8_kv_cache;
+  if (lower(options.kv_cache) != "fp8") fail_usage("--kv-cache takes only fp8");
+  if (!can)
+    fail_usage("the {} format has no scales for the KV cache; use --format compressed-tensors",
+               request.format->name());
+  return true;
 }
 
 }  // namespace
@@ -44,6 +58,8 @@ Scheme Request::with_flags(Scheme from_recipe) const {
   } catch (const Error& error) {
     fail_usage("{}", error.what());
   }
+  if (method == "signround" && !has_free_scales(result))
+    fail_usage("signround cannot tune {}; use --method gptq", scheme_name(result));
   const std::string fault = format->scheme_fault(result);
   if (fault.empty()) return result;
   std::vector<std::string> others;
@@ -66,6 +82,10 @@ Request read_request(const QuantizeOptions& options) {
   if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
   request.format = &choose_format(options, request);
   request.method = choose_method(options, request.recipe);
+  request.fp8_kv_cache = wants_fp8_kv_cache(options, request);
+  // A recipe's rates and iterations are those of its own method.
+  const Json& settings = request.method == request.recipe.method ? request.recipe.carried : Json();
+  request.calibration = read_calibration(options, request.method, settings, request.fp8_kv_cache);
   if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
   if (request.recipe.format != request.format) request.recipe.carried = nullptr;
   request.names_group_size = options.group_size ||

@@ -7,6 +7,7 @@
 #include "bitpress/compress.h"
 #include "formats/format.h"
 #include "formats/slidesparse.h"
+#include "plan/calibration.h"
 #include "plan/pattern.h"
 
 namespace bitpress {
@@ -20,6 +21,8 @@ struct Request {
   std::vector<Pattern> include;
   bool names_group_size = false;
   bool quantize_adaln = false;
+  bool fp8_kv_cache = false;
+  std::optional<Calibration> calibration;
 
   // From the flags.
   std::optional<NamedScheme> scheme;

@@ -84,6 +84,17 @@ bool is_expert(const Layer& layer) {
   return !experts_of(layer.name).empty() && !layer.name.starts_with("mtp.");
 }
 
+// Of these families transformers reads only fused experts, unless auto-round replaces the modules.
+bool loses_experts(const Format* format, const std::vector<const Layer*>& layers,
+                   const Json& config) {
+  const Json& type = member(config, "model_type");
+  return (type == "qwen3_vl_moe" || type == "llama4" || type == "llama4_text") &&
+         (format == nullptr || (type == "qwen3_vl_moe" && format != &auto_round_format())) &&
+         std::any_of(layers.begin(), layers.end(), [](const Layer* layer) {
+           return is_expert(*layer) && layer->shape.size() == 2;
+         });
+}
+
 // What transformers cannot do with the layers together, though it takes each alone.
 std::string transformers_fault(const Format* format, const std::vector<const Layer*>& all_layers) {
   std::set<std::string> schemes;
@@ -164,6 +175,9 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
   Support vllm = least_support(format, layers, &Format::in_vllm);
   if (std::string fault = transformers_fault(format, all_layers); !fault.empty())
     transformers = {Level::No, std::move(fault)};
+  const bool misreads = loses_experts(format, all_layers, config);
+  if (misreads)
+    transformers = {Level::No, "it fills this family's separate experts with random numbers"};
   if (format != nullptr && format->traits().has_modules && manifest_in(config).is_null()) {
     transformers = {Level::No, "config.json lacks its quantization_config"};
     if (format != &gptq_format()) vllm = transformers;
@@ -183,7 +197,9 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
   }
   Loadability result{{{"transformers", transformers.level != Level::No, transformers.note},
                       {"vLLM", vllm.level != Level::No, vllm.note, sizes}}};
-  if (vllm.level != Level::Yes && format->traits().has_modules) {
+  if (misreads && format == nullptr)
+    result.warning = "transformers will not load this: " + transformers.note;
+  if (vllm.level != Level::Yes && format != nullptr && format->traits().has_modules) {
     result.warning = fmt::format("vLLM {} load this: {}",
                                  vllm.level == Level::No ? "will not" : "may not", vllm.note);
     const Format& other = compressed_tensors_format();

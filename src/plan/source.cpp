@@ -166,7 +166,26 @@ const Weight* Source::tied_embedding() const {
   return nullptr;
 }
 
+// A slid layer looks like any other, but for a width that follows from the config's.
+void Source::refuse_slid_without_report() const {
+  const Json& hidden = member(text_config(checkpoint_.config()), "hidden_size");
+  if (!hidden.is_number_unsigned()) return;
+  for (const Weight& weight : weights_) {
+    if (weight.sparsity || weight.role.tower != Role::Tower::Text || weight.cols == hidden ||
+        !weight.name.ends_with(".mlp.up_proj.weight"))
+      continue;
+    for (size_t run = 6; run <= 16; run += 2) {
+      if (Sparsity{run}.slid_cols(hidden.get<size_t>()) != weight.cols) continue;
+      fail_tensor(
+          weight.path(), weight.name,
+          "has {} columns for a hidden_size of {}, as if slid from 2:{}; put its {} back beside it",
+          weight.cols, hidden.dump(), run, kSparseReportFile);
+    }
+  }
+}
+
 void Source::require_decodable() const {
+  refuse_slid_without_report();
   for (const Weight& weight : weights_) {
     if (weight.dtype == DType::U8 && weight.shape.size() == 1 && weight.name.ends_with(".weight") &&
         fs::exists(checkpoint_.location().folder() / kSparseReportFile)) {

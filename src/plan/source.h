@@ -48,6 +48,7 @@ class Source {
   void require_decodable() const;
 
  private:
+  void refuse_slid_without_report() const;
   void add_weights(std::vector<Layer> layers);
   void check_padding() const;
 

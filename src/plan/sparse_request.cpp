@@ -33,10 +33,16 @@ SparseSettings read_request(const SparsifyOptions& options) {
   settings.compress |= options.compress;
   settings.bitnet |= options.bitnet;
 
-  if (options.seed.value_or(0) < 0) fail_usage("--seed must not be negative");
-  if (settings.mode != "magnitude" && settings.mode != "random") {
-    fail_usage("the method \"{}\" is not available; use --method magnitude or --method random",
-               settings.mode);
+  const std::string& mode = settings.mode;
+  if (mode != "magnitude" && mode != "random" && mode != "wanda" && mode != "sparsegpt" &&
+      mode != "best") {
+    fail_usage(
+        "there is no method \"{}\"; use --method magnitude or random, or with data wanda, "
+        "sparsegpt or best",
+        mode);
+  }
+  if (needs_data(mode) && (settings.skip_prune || settings.bitnet)) {
+    fail_usage("{} does not go with --skip-prune or --bitnet; use --method magnitude", mode);
   }
   if (!settings.scheme.empty()) {
     settings.scheme = scheme_name(parse_scheme(settings.scheme).scheme);

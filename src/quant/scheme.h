@@ -38,6 +38,12 @@ inline bool same_rounding(Scheme a, const Scheme& b) {
   return a == b;
 }
 
+// Whether each group of integers has a scale of its own, of either sign, which a method may tune.
+inline bool has_free_scales(const Scheme& scheme) {
+  return scheme.number == Number::Int && scheme.activations == Activations::Float &&
+         scheme.block_rows == 1;
+}
+
 // "W4G128", "W4G64-asym", "W8A8", "FP8_BLOCK", ...
 std::string scheme_name(const Scheme& scheme);
 

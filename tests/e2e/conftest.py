@@ -33,7 +33,9 @@ def bitpress(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Bitpress
     hub_settings = ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(hub_settings)}
     home = tmp_path_factory.mktemp("hub-home")
-    return Bitpress(binary, env).with_env(HF_HOME=str(home), HF_HUB_OFFLINE="1", XDG_CACHE_HOME=str(home))
+    return Bitpress(binary, env).with_env(
+        HF_HOME=str(home), HF_HUB_OFFLINE="1", XDG_CACHE_HOME=str(home)
+    )
 
 
 @pytest.fixture(scope="session")

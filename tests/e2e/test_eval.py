@@ -47,7 +47,9 @@ def test_real_models_agree_with_torch(bitpress, shared, name, tmp_path):
     print({key: result[key] / expected[key] - 1 for key in expected})
     assert (result["tokens"], result["comparable"]) == (510, True)
     for key in expected:
-        assert result[key] == pytest.approx(expected[key], rel=1e-3 if "perplexity" in key else 1e-2)
+        assert result[key] == pytest.approx(
+            expected[key], rel=1e-3 if "perplexity" in key else 1e-2
+        )
 
 
 def test_figures_across_slices_of_the_vocabulary(bitpress, evaluate, tiny_model, tmp_path, out):
@@ -60,7 +62,9 @@ def test_figures_across_slices_of_the_vocabulary(bitpress, evaluate, tiny_model,
     assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
 
     with torch.no_grad():
-        ours, theirs = (m(windows, output_hidden_states=True).hidden_states[1] for m in (model, original))
+        ours, theirs = (
+            m(windows, output_hidden_states=True).hidden_states[1] for m in (model, original)
+        )
     first_error = ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1)).mean()
     assert result["block_errors"][0] == pytest.approx(float(first_error), rel=1e-3)
 

@@ -140,3 +140,11 @@ class TestTransformers:
         subprocess.run(command, cwd=Path(__file__).parent, check=True, timeout=600)
         expected = logits(load_model(tmp_path / "twin"))
         assert distance(torch.load(tmp_path / "logits.pt"), expected) < 0.02
+
+
+@pytest.mark.parametrize("words", ["quantize --format compressed-tensors", "sparsify --skip-slide"])
+def test_a_family_whose_split_experts_transformers_loses(bitpress, tiny_model, out, words):
+    command, *flags = words.split()
+    summary = bitpress.json(command, tiny_model("qwen3-vl-moe"), "-o", out, *flags)
+    assert not loads_in_transformers(summary)
+    assert any("random numbers" in warning for warning in summary["warnings"])

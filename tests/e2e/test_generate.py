@@ -12,7 +12,9 @@ def test_a_real_model_says_what_it_says_in_transformers(online_bitpress, hub_mod
     result = online_bitpress.json("generate", hub_model, "--prompt", PROMPT, "--max-tokens", 12)
     tokenizer = AutoTokenizer.from_pretrained(hub_model)
     prompt = tokenizer(PROMPT).input_ids
-    expected = load_model(hub_model).generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
+    expected = load_model(hub_model).generate(
+        torch.tensor([prompt]), max_new_tokens=12, do_sample=False
+    )
     written = [i for i in expected[0, len(prompt) :].tolist() if i != tokenizer.eos_token_id]
     assert (result["prompt_ids"], result["token_ids"]) == (prompt, written)
     assert result["text"] == tokenizer.decode(written)
@@ -20,7 +22,10 @@ def test_a_real_model_says_what_it_says_in_transformers(online_bitpress, hub_mod
 
 def test_weights_that_do_not_fit_are_read_again(bitpress, tiny_model):
     command = ("generate", tiny_model("qwen3.5-moe"), "--prompt", PROMPT)
-    assert bitpress.json(*command)["token_ids"] == bitpress.json(*command, "--memory", "100KB")["token_ids"]
+    assert (
+        bitpress.json(*command)["token_ids"]
+        == bitpress.json(*command, "--memory", "100KB")["token_ids"]
+    )
 
 
 def test_sampling_is_seeded(bitpress, tiny_model):

@@ -40,7 +40,9 @@ def test_logits_agree_with_transformers(our_logits, tiny_model, name):
 def changed(tiny_model, tmp_path):
     def change(name, **options):
         folder = shutil.copytree(tiny_model(name), tmp_path / "changed")
-        write_json(folder / "config.json", json.loads((folder / "config.json").read_text()) | options)
+        write_json(
+            folder / "config.json", json.loads((folder / "config.json").read_text()) | options
+        )
         return folder
 
     return change
@@ -70,6 +72,9 @@ def refusal(bitpress, tmp_path):
         ({"hidden_size": "large"}, "hidden_size"),
         ({"intermediate_size": 96}, "gate_proj"),
         ({"num_hidden_layers": 3}, "layers.2"),
+        ({"num_hidden_layers": 1}, "layers.1"),
+        ({"is_causal": False}, "is_causal"),
+        ({"sliding_window": 4}, "sliding_window"),
     ],
 )
 def test_a_config_that_cannot_be_run_is_refused_by_name(refusal, changed, options, named):
@@ -80,6 +85,22 @@ def test_a_tensor_that_the_pass_would_ignore_is_refused(refusal, changed):
     folder, extra = changed("llama"), "model.layers.1.self_attn.q_norm.weight"
     save_shards(folder, load_tensors(folder) | {extra: torch.ones(16)})
     assert extra in refusal(folder)
+
+
+def test_biases_that_the_config_denies_are_refused(refusal, changed):
+    assert "o_proj.bias" in refusal(changed("llama-tied-biased", attention_bias=False))
+
+
+@torch.no_grad()
+def test_mistral_with_a_window_in_some_blocks(our_logits, changed):
+    folder = changed("mistral", layer_types=["full_attention", "sliding_attention"])
+    assert (our_logits(folder) - load_model(folder)(IDS).logits.flatten()).abs().max() < 1e-3
+
+
+def test_the_context_must_fit_both_models(bitpress, changed, tiny_model):
+    short = changed("llama", max_position_embeddings=16)
+    flags = ("--against", tiny_model("llama"), "--context", 32)
+    assert "16 or less" in bitpress.error("eval", short, *flags, status=2)
 
 
 def test_a_nan_is_an_error_and_not_a_score(refusal, changed):

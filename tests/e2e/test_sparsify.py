@@ -344,3 +344,18 @@ class TestAwkwardSources:
         damaged[3, :8] = 1
         replace_tensors(out, {DOWN: damaged})
         assert "row 3" in bitpress.error("verify", out)
+
+
+def test_either_manifest_repeats_bitnet(bitpress, llama, tmp_path, out):
+    first = bitpress.json("sparsify", llama, "-o", tmp_path / "first", "--bitnet")
+    recipe = tmp_path / "first" / "slidesparse_config.json"
+    assert (
+        bitpress.json("sparsify", llama, "-o", out, "--recipe", recipe)["groups"] == first["groups"]
+    )
+
+
+def test_a_slid_checkpoint_without_its_manifests_is_refused(bitpress, llama, out):
+    bitpress.run("sparsify", llama, "-o", out, "--pattern", "2:6")
+    for name in ("slidesparse_config.json", "conversion_report.json"):
+        (out / name).unlink()
+    assert "conversion_report.json" in bitpress.error("verify", out)

@@ -21,7 +21,11 @@ void check_product(Device& device, size_t m, size_t k, size_t n, std::mt19937& r
   const Tensor b = random_tensor(device, flip_b ? n : k, flip_b ? k : n, random);
   const Tensor before = random_tensor(device, m, n + 1, random);
   const Tensor out = device.copy_of(before);
-  const Product p{out.col_range(0, n), {a.col_range(3, a.cols - 3), flip_a}, {b, flip_b}, coin(), 0.5F,
+  const Product p{out.col_range(0, n),
+                  {a.col_range(3, a.cols - 3), flip_a},
+                  {b, flip_b},
+                  coin(),
+                  0.5F,
                   coin() ? Precision::Fast : Precision::Exact};
   device.multiply(p);
   const double tolerance = (p.precision == Precision::Fast ? 1e-3 : 1e-5) * std::sqrt(k + 4.0);

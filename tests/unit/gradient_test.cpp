@@ -74,7 +74,9 @@ TEST_F(Gradient, Activations) {
 TEST_F(Gradient, Norms) {
   const Tensor gain = any(1, 10);
   for (const bool centered : {false, true})
-    check({any(4, 30)}, [&](const Vars& v) { return ops.normalize(v[0], gain, gain, {1e-5F, centered}); });
+    check({any(4, 30)}, [&](const Vars& v) {
+      return ops.normalize(v[0], gain, gain, {1e-5F, centered});
+    });
 }
 
 TEST_F(Gradient, Softmax) {
@@ -119,8 +121,8 @@ TEST_F(Gradient, GatedDeltaRule) {
   const Tensor bias = any(1, 4);
   const Tensor gain = device->filled(1, 5, 0.4F);
   check({any(18, 10), any(18, 10), any(18, 12), any(18, 4), any(18, 4)}, [&](const Vars& v) {
-    return ops.delta_rule({v[0], ops.normalize(v[1], gain, {}, {}), v[2], v[3], v[4], log_rate, bias,
-                           device->filled(2 * 4 * 5, 3), 9, 2});
+    return ops.delta_rule({v[0], ops.normalize(v[1], gain, {}, {}), v[2], v[3], v[4], log_rate,
+                           bias, device->filled(2 * 4 * 5, 3), 9, 2});
   });
 }
 

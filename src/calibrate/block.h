@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "calibrate/hidden_states.h"
+#include "models/model.h"
+#include "plan/plan.h"
+
+namespace bitpress {
+
+// A weight as a method leaves it.
+struct Fitted {
+  Tensor values;        // what the layer multiplies by
+  Tensor scales, lows;  // of its kernels::Grid, [rows, groups]; empty if it is only pruned
+  Tensor aims;          // the values before they were rounded, for a later step of the method
+};
+
+// A layer that is to be compressed.
+struct Target {
+  const Job* job = nullptr;
+  Tensor source;
+  Fitted fitted;  // if this stays empty, the layer is compressed without data
+  std::string fallback = "no calibration text reached it";
+};
+
+// The sequences in batches of a size that suits the products.
+std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape);
+
+// One block of the source, and of the compressed model while a method makes it.
+class Block {
+ public:
+  // The block's inputs in one of the models, and its weights.
+  struct Side {
+    const HiddenStates& inputs;
+    Weights weights;
+  };
+
+  // `jobs` are by module name within the block.
+  Block(const Model& model, size_t index, const std::map<std::string, const Job*>& jobs,
+        const HiddenStates& source_inputs, const HiddenStates& our_inputs,
+        const HiddenStates& wanted);
+
+  Device& device() const { return model.device(); }
+  Var run(Side& side, Ops& ops, std::span<const size_t> sequences,
+          Pass::Observer observer = {}) const;
+  // From now on, our side multiplies by this.
+  void use(const std::string& module, const Var& weight);
+  void keep(const std::string& module, Fitted fitted);
+
+  const Model& model;
+  size_t index;
+  Side source, ours;
+  const HiddenStates& wanted;  // the source's outputs
+  std::map<std::string, Target> targets;
+  std::function<void()> on_batch;  // may throw, to stop the work
+};
+
+}  // namespace bitpress

@@ -1,0 +1,210 @@
+#include "calibrate/calibrator.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/run.h"
+#include "base/strings.h"
+#include "calibrate/grids.h"
+#include "calibrate/methods.h"
+#include "quant/cast.h"
+
+namespace bitpress {
+namespace {
+
+struct Method {
+  std::string_view command, name;
+  void (*fit)(Block&, const Calibration&);
+};
+
+constexpr Method kMethods[] = {
+    {"quantize", "gptq", gptq},           {"quantize", "signround", signround},
+    {"quantize", "best", best_rounding},  {"sparsify", "wanda", wanda},
+    {"sparsify", "sparsegpt", sparsegpt}, {"sparsify", "best", best_pruning}};
+
+// Null if only the cache's scales need data.
+const Method* method_of(const Plan& plan) {
+  for (const Method& method : kMethods) {
+    if (method.command == plan.command && method.name == plan.method) return &method;
+  }
+  return nullptr;
+}
+
+// Both models start from the embedding's output.
+fs::path states_file(const fs::path& folder, std::string_view side, size_t block) {
+  return folder / fmt::format("{}-{}.f32", block == 0 ? "both" : side, block);
+}
+
+float largest_in(Device& device, const Tensor& x) {
+  const std::vector<float> values = device.to_host(x);
+  return max_magnitude(values.data(), values.size());
+}
+
+void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
+             const Pass::Observer& observer = {}) {
+  Ops ops(block.device(), Precision::Fast);
+  for (const std::vector<size_t>& batch : batches_of(outputs.shape())) {
+    const Tensor states = block.run(side, ops, batch, observer).value();
+    // The sum of a token's squares must be finite too.
+    if (!(largest_in(block.device(), states) < 1e16F)) {
+      fail_tensor(block.model.source().checkpoint().location().folder(),
+                  side.weights.prefix() + "*",
+                  "gives a NaN or an infinity on the calibration text; `bitpress verify` finds "
+                  "weights that are not finite");
+    }
+    outputs.put(batch[0], states);
+  }
+}
+
+}  // namespace
+
+Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
+    : plan_(plan),
+      settings_(*plan.calibration),
+      run_(run),
+      device_(open_device(run)),
+      model_(*plan.source, *device_),
+      layers_(model_.blocks()),
+      cache_scales_(model_.blocks()) {
+  shape_ = {settings_.samples ? *settings_.samples : kDefaultSamples,
+            choose_context(model_, settings_.context), model_.hidden()};
+  if (!settings_.text.empty()) {
+    windows_ = read_windows(settings_.text, tokenizer_file(*plan.source), model_.vocabulary(),
+                            shape_.length, shape_.sequences * shape_.length);
+    if (windows_.count() < shape_.sequences) {
+      warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
+                            settings_.text.string(), count_of(windows_.count(), "sample"),
+                            shape_.length, shape_.sequences));
+    }
+    shape_.sequences = windows_.count();
+  }
+  shape_.resident = scratch_bytes() <= memory_budget(run) / 2;
+  assign_jobs();
+}
+
+void Calibrator::assign_jobs() {
+  std::map<std::string, const Job*> waiting;
+  for (const Job& job : plan_.jobs) {
+    const bool is_fitted =
+        plan_.sparse ? job.layer.sparsity.has_value() : job.action == Job::Action::Quantize;
+    if (job.action == Job::Action::Measure || (is_fitted && method_of(plan_) != nullptr))
+      waiting[job.layer.name] = &job;
+  }
+  for (size_t block = 0; block < model_.blocks(); ++block) {
+    const std::string& prefix = model_.outline(block).prefix();
+    for (auto next = waiting.lower_bound(prefix);
+         next != waiting.end() && next->first.starts_with(prefix);) {
+      const Job& job = *next->second;
+      const std::string name = job.layer.module().substr(prefix.size());
+      const auto& linears = model_.outline(block).linears();
+      // A format may store a layer transposed, or many experts as one matrix.
+      const bool is_module = linears.contains(name) &&
+                             linears.at(name).matrix->view.transposed == job.source.transposed;
+      if (!is_module && job.action != Job::Action::Measure) {
+        ++next;
+        continue;
+      }
+      (is_module ? layers_ : cache_scales_)[block][name] = &job;
+      blocks_ = block + 1;
+      next = waiting.erase(next);
+    }
+  }
+  outside_ = waiting.size();
+}
+
+uint64_t Calibrator::scratch_bytes() const {
+  return 4 * shape_.sequences * shape_.sequence_bytes();
+}
+
+Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
+  return {fmt::format("{} in place of {}, as {}", plan_.sparse ? "magnitude" : "search",
+                      plan_.method, reason),
+          count};
+}
+
+std::vector<Fallback> Calibrator::planned_fallbacks() const {
+  if (outside_ == 0) return {};
+  return {
+      fallback("it is not stored as a linear layer of a block that text passes through", outside_)};
+}
+
+void Calibrator::embed(const fs::path& file) const {
+  const Windows windows = !windows_.ids.empty() ? windows_
+                                                : own_windows(model_, shape_.sequences,
+                                                              shape_.length, settings_.seed, run_);
+  HiddenStates states(*device_, file, shape_, true);
+  for (const std::vector<size_t>& batch : batches_of(shape_))
+    states.put(batch[0],
+               model_.embed(windows.range(batch[0], batch.size()), {batch.size(), shape_.length}));
+  states.file().sync();
+}
+
+void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
+                          Counts& fallbacks) const {
+  const auto states = [&](std::string_view side, size_t block) {
+    return HiddenStates(*device_, states_file(draft.scratch, side, block), shape_, block > index);
+  };
+  const Method* method = method_of(plan_);
+  const HiddenStates source_inputs = states("source", index);
+  const HiddenStates our_inputs = states(method != nullptr ? "ours" : "source", index);
+  HiddenStates wanted = states("source", index + 1);
+  Block block(model_, index, layers_[index], source_inputs, our_inputs, wanted);
+  block.on_batch = on_batch;
+
+  std::map<std::string, float> largest;
+  run_all(block, block.source, wanted, [&](const Pass::Sight& sight) {
+    if (!cache_scales_[index].contains(sight.module)) return;
+    largest[sight.module] =
+        std::max(largest[sight.module], largest_in(*device_, sight.input.value()));
+  });
+  wanted.file().sync();
+  for (const auto& [name, job] : cache_scales_[index])
+    draft.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
+  if (method == nullptr) return;
+
+  if (!block.targets.empty()) method->fit(block, settings_);
+  for (const auto& [module, target] : block.targets) {
+    if (target.fitted.values) {
+      draft.write(*target.job, to_prepared(*device_, target));
+    } else {
+      ++fallbacks[target.fallback];
+    }
+  }
+  if (index + 1 == blocks_) return;
+  HiddenStates our_outputs = states("ours", index + 1);
+  run_all(block, block.ours, our_outputs);
+  our_outputs.file().sync();
+}
+
+std::vector<Fallback> Calibrator::run(const Draft& draft) {
+  const fs::path record = draft.scratch / "progress.json";
+  size_t done = 0;
+  Counts counts;
+  if (fs::exists(record)) {
+    const Json progress = parse_json(read_file(record), record);
+    done = int_member(progress, "blocks").value_or(0);
+    for (const auto& item : member(progress, "fallbacks").items())
+      counts[item.key()] = item.value();
+  } else {
+    fs::create_directories(draft.scratch);
+    embed(states_file(draft.scratch, "", 0));
+  }
+
+  Meter meter(run_, "calibrating", blocks_, "blocks", done);
+  for (size_t index = done; index < blocks_; ++index) {
+    do_block(
+        index, draft, [&] { meter.advance(0); }, counts);
+    draft.sync();
+    replace_file(record, Json{{"blocks", index + 1}, {"fallbacks", counts}}.dump());
+    File(draft.scratch, File::Mode::Read).sync();
+    for (const std::string_view side : {"source", "ours"})
+      fs::remove(states_file(draft.scratch, side, index));
+    meter.advance(1);
+  }
+  std::vector<Fallback> fallbacks;
+  for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
+  return fallbacks;
+}
+
+}  // namespace bitpress

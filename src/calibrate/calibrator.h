@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "calibrate/block.h"
+#include "models/sample_text.h"
+#include "pipeline/execute.h"
+
+namespace bitpress {
+
+// Takes calibration text through the source and the compressed model, a block at a time, and lets
+// the plan's method make each block's layers.
+class Calibrator {
+ public:
+  // Checks the model and the text, and does no other work.
+  Calibrator(const Plan& plan, const RunOptions& run);
+
+  // The disk that the hidden states need beside the output.
+  uint64_t scratch_bytes() const;
+  // Those that are known before the work.
+  std::vector<Fallback> planned_fallbacks() const;
+  // Goes on after the last block that an earlier run finished. Gives the other fallbacks.
+  std::vector<Fallback> run(const Draft& draft);
+
+ private:
+  using Jobs = std::map<std::string, const Job*>;  // by name within the block
+  using Counts = std::map<std::string, uint64_t>;
+
+  void assign_jobs();
+  void embed(const std::filesystem::path& file) const;
+  void do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
+                Counts& fallbacks) const;
+  Fallback fallback(const std::string& reason, uint64_t count) const;
+
+  const Plan& plan_;
+  const Calibration& settings_;
+  const RunOptions& run_;
+  std::unique_ptr<Device> device_;
+  Model model_;
+  Windows windows_;  // empty until the work starts, if the model writes them
+  HiddenStates::Shape shape_;
+  std::vector<Jobs> layers_, cache_scales_;  // of each block
+  size_t blocks_ = 0;                        // up to the last with work
+  uint64_t outside_ = 0;                     // jobs that no block can do
+};
+
+}  // namespace bitpress

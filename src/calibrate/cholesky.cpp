@@ -1,0 +1,69 @@
+#include "calibrate/cholesky.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtype.h"
+
+namespace bitpress {
+namespace {
+
+constexpr size_t kPanelRows = 64;
+
+// Solves with U', or going `back` with U, a panel of rows at a time.
+void substitute(Device& device, const Floats& factor, const Floats& x, bool back) {
+  const size_t panels = ceil_div(x.rows, kPanelRows);
+  for (size_t i = 0; i < panels; ++i) {
+    const size_t first = (back ? panels - 1 - i : i) * kPanelRows;
+    const size_t rows = std::min(kPanelRows, x.rows - first);
+    const size_t solved = back ? first + rows : 0;
+    const size_t count = back ? x.rows - solved : first;
+    const Floats panel = x.row_range(first, rows);
+    const Factor links = back ? Factor(factor.row_range(first, rows).col_range(solved, count))
+                              : transposed(factor.row_range(0, count).col_range(first, rows));
+    if (count > 0) device.multiply({panel, links, x.row_range(solved, count), true, -1});
+    device.run(
+        kernels::ColumnStrip::count(panel),
+        kernels::Substitute{panel, factor.row_range(first, rows).col_range(first, rows), back});
+  }
+}
+
+}  // namespace
+
+Tensor transpose(Device& device, const Floats& x) {
+  Tensor out = device.allocate(x.cols, x.rows);
+  device.run(out.rows, kernels::Transpose{out, x});
+  return out;
+}
+
+Tensor take_rows(Device& device, const Floats& x, const Indexes& rows) {
+  Tensor out = device.allocate(rows.size(), x.cols);
+  device.run(out.rows, kernels::Gather{out, x, rows.data()});
+  return out;
+}
+
+bool factor_in_place(Device& device, const Floats& matrix) {
+  const std::vector<float> before = device.to_host(diagonal_of(matrix));
+  for (size_t first = 0; first < matrix.rows; first += kPanelRows) {
+    const size_t rows = std::min(kPanelRows, matrix.rows - first);
+    const Floats right = matrix.col_range(first, matrix.cols - first);
+    const Floats above = right.row_range(0, first);
+    const Floats panel = right.row_range(first, rows);
+    if (first > 0) device.multiply({panel, transposed(above.col_range(0, rows)), above, true, -1});
+    const Floats square = panel.col_range(0, rows);
+    const Floats rest = panel.col_range(rows, panel.cols - rows);
+    device.run(1, kernels::FactorSquare{square});
+    device.run(kernels::ColumnStrip::count(rest), kernels::Substitute{rest, square});
+  }
+  return std::ranges::equal(device.to_host(diagonal_of(matrix)), before,
+                            [](float pivot, float entry) {
+                              return std::isfinite(pivot) && pivot * pivot > 1e-5F * entry;
+                            });
+}
+
+void solve_in_place(Device& device, const Floats& factor, const Floats& x) {
+  substitute(device, factor, x, false);
+  substitute(device, factor, x, true);
+}
+
+}  // namespace bitpress

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "device/device.h"
+
+namespace bitpress {
+
+// The same data as a column.
+inline Floats diagonal_of(const Floats& square) {
+  return {square.data, square.rows, 1, square.stride + 1};
+}
+
+Tensor transpose(Device& device, const Floats& x);
+Tensor take_rows(Device& device, const Floats& x, const Indexes& rows);
+
+// Turns the upper triangle of a symmetric matrix into U, where the matrix is U'U. False if it is
+// not positive definite within F32's precision.
+[[nodiscard]] bool factor_in_place(Device& device, const Floats& matrix);
+
+// Solves U'U y = x in place.
+void solve_in_place(Device& device, const Floats& factor, const Floats& x);
+
+}  // namespace bitpress

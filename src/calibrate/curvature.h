@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "calibrate/statistics.h"
+
+namespace bitpress {
+
+// How a site's outputs suffer from errors in the weights: its damped Gram matrix, factored, with
+// the inputs in the order of a sweep.
+class Curvature {
+ public:
+  // By energy, the sweep takes the strongest inputs first, while others can still make up for them.
+  enum class Order { AsStored, ByEnergy };
+
+  // Nothing if no damping helps.
+  static std::optional<Curvature> of(Device& device, const Site& site, Order order);
+
+  // What an error in each column costs once the others have made up for it: [1, inputs].
+  Tensor importance() const;
+  // Each place's column.
+  const std::vector<int32_t>& order() const { return order_; }
+
+  // The weight whose outputs on our inputs come nearest to the source's.
+  Tensor corrected(const Tensor& weight, const Tensor& drift) const;
+
+  // Between a weight and the transposed one, in order, that a sweep works on.
+  Tensor to_sweep(const Tensor& weight) const;
+  Tensor from_sweep(const Tensor& swept) const;
+
+  // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
+  // that they leave.
+  Tensor sweep(const Tensor& weight, size_t panel_rows,
+               const std::function<void(const kernels::SweepPanel&, size_t first)>& settle) const;
+
+ private:
+  Curvature(Device& device, std::vector<int32_t> order, size_t tokens);
+
+  Device* device_;
+  std::vector<int32_t> order_;
+  Indexes columns_, places_;
+  size_t tokens_;
+  Tensor factor_;
+};
+
+// Keeps what `fit` makes of each target that text reaches, given the weight that it should stand
+// for.
+void fit_each_layer(
+    Block& block, Statistics statistics, Curvature::Order order,
+    const std::function<Fitted(const Target&, const Tensor& wanted, const Curvature&)>& fit);
+
+}  // namespace bitpress

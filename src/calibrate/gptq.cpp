@@ -1,0 +1,45 @@
+// GPTQ in activation order with static groups, aiming at the source's outputs from our inputs.
+
+#include "calibrate/cholesky.h"
+#include "calibrate/curvature.h"
+#include "calibrate/grids.h"
+#include "calibrate/knob.h"
+#include "calibrate/methods.h"
+
+namespace bitpress {
+namespace {
+
+Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
+                      const Curvature& curvature) {
+  const kernels::Grid grid = grid_of(job.layer);
+  Fitted fitted = plain_steps(device, job, wanted);
+  if (has_free_scales(*job.layer.scheme)) {
+    const float narrowest = 1 - knob("NARROW", 1.2F) / std::sqrt(grid.levels + 1);
+    device.run(wanted.rows, kernels::SearchSteps{fitted.scales, fitted.lows, wanted,
+                                                 curvature.importance(), grid, narrowest});
+  }
+  std::vector<int32_t> groups = curvature.order();
+  for (int32_t& column : groups) column /= static_cast<int32_t>(grid.group);
+  const Indexes group_of = device.from_host(groups);
+  const Tensor scales = transpose(device, fitted.scales);
+  const Tensor lows = transpose(device, fitted.lows);
+  const Tensor aims = device.allocate(wanted.cols, wanted.rows);
+  fitted.values = curvature.sweep(wanted, 64, [&](const kernels::SweepPanel& panel, size_t first) {
+    device.run(kernels::ColumnStrip::count(panel.out),
+               kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first,
+                                     aims.row_range(first, panel.out.rows)});
+  });
+  fitted.aims = curvature.from_sweep(aims);
+  return fitted;
+}
+
+}  // namespace
+
+void gptq(Block& block, const Calibration& /*settings*/) {
+  fit_each_layer(block, Statistics::Drifts, Curvature::Order::ByEnergy,
+                 [&](const Target& target, const Tensor& wanted, const Curvature& curvature) {
+                   return round_in_order(block.device(), *target.job, wanted, curvature);
+                 });
+}
+
+}  // namespace bitpress

@@ -1,0 +1,62 @@
+// The two ways to prune a layer from its inputs alone.
+
+#include <cmath>
+#include <tuple>
+
+#include "calibrate/curvature.h"
+#include "calibrate/methods.h"
+#include "pipeline/sparse_strip.h"
+
+namespace bitpress {
+namespace {
+
+// Drops the weights whose size, times their input's, is least.
+Tensor prune_by_inputs(Device& device, const Target& target, const std::vector<float>& squares) {
+  const Layer& layer = target.job->layer;
+  std::vector<float> values = device.to_host(target.source);
+  std::vector<float> scores(layer.cols);
+  SparseRow row;
+  row.reset(DType::F32, layer.cols, layer.sparsity->run);
+  for (size_t first = 0; first < values.size(); first += layer.cols) {
+    // The floor keeps the weights of an input that never fired, unless they must go.
+    for (size_t k = 0; k < layer.cols; ++k)
+      scores[k] = values[first + k] * std::sqrt(squares[k] + 1e-20F);
+    if (!row.load(scores.data())) fail_not_finite(*target.job);
+    row.prune_by_magnitude();
+    std::ignore = row.store_dense(scores.data());
+    for (size_t k = 0; k < layer.cols; ++k)
+      values[first + k] = scores[k] == 0 ? 0 : values[first + k];
+  }
+  return device.from_host(values, layer.cols);
+}
+
+void prune_in_order(Block& block, Statistics statistics) {
+  Device& device = block.device();
+  const auto fit = [&](const Target& target, const Tensor& wanted, const Curvature& curvature) {
+    const size_t run = target.job->layer.sparsity->run;
+    const Tensor costs = device.allocate(64 / run * run, wanted.rows);
+    return Fitted{curvature.sweep(
+        wanted, costs.rows, [&](const kernels::SweepPanel& panel, size_t /*first*/) {
+          device.run(kernels::ColumnStrip::count(costs), kernels::PruneInOrder{panel, costs, run});
+        })};
+  };
+  fit_each_layer(block, statistics, Curvature::Order::AsStored, fit);
+}
+
+}  // namespace
+
+void wanda(Block& block, const Calibration& /*settings*/) {
+  each_site(block, Statistics::Squares, [&](const Site& site) {
+    const std::vector<float> squares = block.device().to_host(site.squares);
+    for (const std::string& module : site.modules)
+      block.keep(module, {prune_by_inputs(block.device(), block.targets.at(module), squares)});
+  });
+}
+
+void sparsegpt(Block& block, const Calibration& /*settings*/) {
+  prune_in_order(block, Statistics::Gram);
+}
+
+void corrected_sparsegpt(Block& block) { prune_in_order(block, Statistics::Drifts); }
+
+}  // namespace bitpress

@@ -1,0 +1,83 @@
+// SignRound, as AutoRound runs it.
+
+#include <cmath>
+
+#include "calibrate/grids.h"
+#include "calibrate/methods.h"
+#include "calibrate/tuning.h"
+
+namespace bitpress {
+namespace {
+
+class SignRounder {
+ public:
+  SignRounder(Block& block, const std::string& module, const Calibration& settings)
+      : block_(block), module_(module), target_(block.targets.at(module)) {
+    Device& device = block.device();
+    const Tensor& source = target_.source;
+    const size_t groups = plain_steps(device, *target_.job, source).scales.cols;
+    for (Fitted* fitted : {&current_, &best_}) {
+      *fitted = {device.like(source), device.allocate(source.rows, groups),
+                 device.allocate(source.rows, groups)};
+    }
+    offsets_ = device.filled(source.rows, source.cols);
+    low_shares_ = device.filled(source.rows, groups, 1);
+    high_shares_ = device.filled(source.rows, groups, 1);
+    const bool bold = target_.job->layer.scheme->bits <= 3 && *settings.iters >= 1000;
+    rate_ = settings.lr.value_or((bold ? 2.0 : 1.0) / *settings.iters);
+    range_rate_ = settings.range_lr.value_or(rate_);
+    write_weights({}, 0);
+  }
+
+  // `is_best`: the weights that gave this gradient are the best so far.
+  void step(bool is_best, double pace) {
+    const Tensor gradient = weight_.take_gradient();
+    is_reached_ |= static_cast<bool>(gradient);
+    if (is_best) std::swap(current_, best_);
+    write_weights(gradient, pace);
+  }
+
+  void finish() { is_reached_ ? block_.keep(module_, best_) : block_.use(module_, target_.source); }
+
+ private:
+  void write_weights(const Tensor& gradient, double pace) {
+    block_.device().run(
+        offsets_.rows,
+        kernels::SignRoundStep{current_.values, current_.scales, current_.lows, target_.source,
+                               gradient, offsets_, low_shares_, high_shares_,
+                               grid_of(target_.job->layer), static_cast<float>(pace * rate_),
+                               static_cast<float>(pace * range_rate_)});
+    weight_ = Var(current_.values, true);
+    block_.use(module_, weight_);
+  }
+
+  Block& block_;
+  const std::string& module_;
+  const Target& target_;
+  Fitted current_, best_;
+  Var weight_;
+  Tensor offsets_, low_shares_, high_shares_;
+  double rate_ = 0;
+  double range_rate_ = 0;
+  bool is_reached_ = false;
+};
+
+}  // namespace
+
+void signround(Block& block, const Calibration& settings) {
+  std::vector<SignRounder> layers;
+  layers.reserve(block.targets.size());
+  for (const auto& entry : block.targets) layers.emplace_back(block, entry.first, settings);
+  Shuffler batches(block.wanted.shape().sequences, *settings.batch,
+                   derive_seed(settings.seed, block.index));
+  double least = INFINITY;
+  for (int i = 0; i < *settings.iters; ++i) {
+    const double loss = run_loss(block, batches.next(), BlockLoss::Plain);
+    for (SignRounder& layer : layers)
+      layer.step(i == 0 || loss < least, 1 - 1.0 * i / *settings.iters);
+    least = std::min(least, loss);
+  }
+  for (SignRounder& layer : layers) layer.finish();
+}
+
+}  // namespace bitpress

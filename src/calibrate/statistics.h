@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+
+#include "calibrate/block.h"
+
+namespace bitpress {
+
+// Layers that read the same input, and sums over the tokens that they read. X is that input on our
+// side, a row for each token.
+struct Site {
+  std::vector<std::string> modules;  // those that are targets
+  size_t tokens = 0;
+  Tensor squares;  // [1, inputs]: the diagonal of X'X
+  Tensor gram;     // X'X
+  // For each module, X' times what its output lacks of the source's: [inputs, outputs]. Empty for
+  // experts, which get other tokens on the two sides.
+  std::vector<Tensor> drifts;
+};
+
+enum class Statistics {
+  Squares,
+  Gram,
+  Drifts,  // and the Gram matrix, after `fit` has been called for the block's earlier layers
+};
+
+// Calls `fit` for each site that text reaches.
+void each_site(Block& block, Statistics wanted, const std::function<void(const Site&)>& fit);
+
+}  // namespace bitpress

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+#include "bitpress/compress.h"
+
+namespace bitpress {
+
+// The settings of a run that needs data.
+struct Calibration {
+  std::filesystem::path text;  // empty: the model writes its own
+  std::optional<int> samples;
+  std::optional<int> context;
+  std::optional<int> batch;  // these two are set for a method that follows a gradient
+  std::optional<int> iters;
+  std::optional<double> lr;
+  std::optional<double> range_lr;
+  uint64_t seed = 0;
+
+  // Those that are set, under the names that AutoRound's manifest gives them.
+  Json to_json() const;
+};
+
+bool needs_data(std::string_view method);
+
+// The flags over the settings in an AutoRound recipe, if any, over the method's defaults. Nothing
+// for a run without data. A flag that the run would ignore is a usage error.
+std::optional<Calibration> read_calibration(const CalibratedOptions& options,
+                                            const std::string& method, const Json& recipe = {},
+                                            bool measures_cache = false);
+
+}  // namespace bitpress
