@@ -1,4 +1,5 @@
-"""The contest between calibrated methods. Runs the rows that have no result yet.
+"""The contest between calibrated methods. Runs the rows that have no result yet, and writes
+docs/contest.md.
 
 Each row's result is kept in bench/contest/, and its checkpoint under build/. Every tool gets one
 thread and is timed by the processor time that it uses, so several rows may run at once.
@@ -12,10 +13,11 @@ import shutil
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
+import contest_report
 import report
 import workspace
+from contest_report import Record
 from contest_rows import ROWS, Row, python_code
 from measure import BenchmarkError, run
 
@@ -23,7 +25,8 @@ RESULTS = Path(__file__).resolve().with_name("contest")
 OUTPUTS = workspace.DATA / "contest"
 ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
 
-Record = dict[str, Any]
+PAGE = workspace.ROOT / "docs" / "contest.md"
+MARK = "<!-- bench/contest.py writes what follows -->"
 
 
 def processor_seconds() -> float:
@@ -71,6 +74,20 @@ def complete(row: Row, again: bool, with_judging: bool) -> None:
             path.write_text(json.dumps(record, indent=2) + "\n")
 
 
+def write_page() -> None:
+    paths = {row: RESULTS / f"{row.name}.json" for row in ROWS.values()}
+    records = {row: json.loads(path.read_text()) for row, path in paths.items() if path.exists()}
+    judged = [pair for pair in records.items() if contest_report.TEXTS.keys() <= pair[1].keys()]
+    if not judged:
+        return
+    parts = [PAGE.read_text().partition(MARK)[0] + MARK, contest_report.table(judged)]
+    parts.append("![KL against time](contest.svg)")
+    if missing := [f"`{row.name}`" for row in ROWS.values() if row not in dict(judged)]:
+        parts.append(f"Not yet run: {', '.join(missing)}.")
+    PAGE.write_text("\n\n".join(parts) + "\n")
+    PAGE.with_suffix(".svg").write_text(contest_report.plot(judged))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
@@ -85,6 +102,7 @@ def main() -> None:
     try:
         for name in arguments.rows or ROWS:
             complete(ROWS[name], arguments.again, not arguments.no_judging)
+            write_page()
     except BenchmarkError as error:
         sys.exit(str(error))
 

@@ -36,43 +36,25 @@ class Refiner {
     Device& device = block.device();
     const Fitted& start = target_.fitted;
     tuned_ = {device.copy_of(start.values), {}, start.lows};
-    of_weights_ = {device, start.values};
+    memory_ = {device, start.scales ? start.scales : start.values};
     weight_ = Var(tuned_.values, true);
     block.use(module, weight_);
     if (!start.scales) return;
-
     tuned_.scales = device.copy_of(start.scales);
-    exact_scales_ = device.copy_of(start.scales);
-    of_scales_ = {device, start.scales};
-    std::vector<float> places = device.to_host(start.aims);
-    const std::vector<float> values = device.to_host(start.values);
-    const std::vector<float> scales = device.to_host(start.scales);
-    const size_t cols = start.values.cols;
-    const size_t group = grid_of(target_.job->layer).group;
-    const float keep = knob("AIM", 1);
-    for (size_t i = 0; i < places.size(); ++i) {
-      places[i] = (values[i] + keep * (places[i] - values[i])) /
-                  scales[i / cols * start.scales.cols + i % cols / group];
-    }
-    places_ = device.from_host(places, cols);
+    gains_ = device.filled(start.scales.rows, start.scales.cols, 1);
   }
 
   void step(double pace) {
     const Tensor gradient = weight_.take_gradient();
     if (!gradient) return;
     ++steps_;
-    if (!places_) {
-      return block_.device().run(
-          gradient.rows, kernels::RefineKept{tuned_.values, target_.fitted.values, gradient,
-                                             of_weights_.at(steps_, pace * knob("KLR", 3e-3F))});
+    const Fitted& start = target_.fitted;
+    if (!start.scales) {
+      return block_.device().run(gradient.rows, kernels::RefineKept{tuned_.values, start.values, gradient, memory_.at(steps_, pace * knob("KLR", 3e-3F))});
     }
     const kernels::Grid grid = grid_of(target_.job->layer);
-    block_.device().run(
-        gradient.rows,
-        kernels::RefineSteps{tuned_.values, tuned_.scales, tuned_.lows, gradient, places_,
-                             exact_scales_, of_weights_.at(steps_, pace * knob("PLR", 2e-3F)),
-                             of_scales_.at(steps_, pace * knob("SLR", 8e-3F) / (grid.levels + 1)),
-                             grid});
+    const kernels::Adam adam = memory_.at(steps_, pace * knob("SLR", 2e-2F) / (grid.levels + 1));
+    block_.device().run(gradient.rows, kernels::RefineScales{tuned_.values, tuned_.scales, start.values, start.scales, gradient, gains_, adam, grid});
   }
 
   void stop() { block_.use(module_, tuned_.values); }
@@ -84,8 +66,8 @@ class Refiner {
   const Target& target_;
   Fitted tuned_;
   Var weight_;
-  Tensor places_, exact_scales_;
-  AdamMemory of_weights_, of_scales_;
+  Tensor gains_;
+  AdamMemory memory_;
   int steps_ = 0;
 };
 
@@ -98,10 +80,11 @@ bool can_be_refined(const Target& target) {
 void refine(Block& block, const Calibration& settings) {
   const size_t sequences = block.wanted.shape().sequences;
   const size_t seen = sequences - ceil_div(sequences, 32);
-  if (seen == 0) return;
+  if (seen == 0 || knob("NOTUNE", 0) != 0) return;
+  const Tensor metric = block.sensitivity->of(block.index, Sensitivity::kBlockOutput);
   const auto unseen_loss = [&] {
     double loss = 0;
-    for (size_t i = seen; i < sequences; ++i) loss += run_loss(block, {&i, 1}, BlockLoss::Relative);
+    for (size_t i = seen; i < sequences; ++i) loss += run_loss(block, {&i, 1}, metric);
     return loss;
   };
   const double before = unseen_loss();
@@ -111,7 +94,7 @@ void refine(Block& block, const Calibration& settings) {
   }
   Shuffler batches(seen, *settings.batch, derive_seed(settings.seed, block.index));
   for (int i = 0; i < *settings.iters && !layers.empty(); ++i) {
-    run_loss(block, batches.next(), BlockLoss::Relative);
+    run_loss(block, batches.next(), metric);
     for (Refiner& layer : layers) layer.step(1 - 1.0 * i / *settings.iters);
   }
   for (Refiner& layer : layers) layer.stop();

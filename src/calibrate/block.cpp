@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "pipeline/sparse_strip.h"
 #include "quant/cast.h"
 
@@ -16,35 +17,59 @@ std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape) {
   return batches;
 }
 
+Weights dense_weights(const Model& model, size_t block) {
+  Weights weights = model.weights(block);
+  for (const auto& [module, outline] : model.outline(block).linears()) {
+    const Layer& layer = outline.matrix->layer;
+    Linear& linear = weights.linear(module, layer.rows, layer.cols);
+    if (linear.lifted.size() != 0) linear.weight = load_rows(model.device(), *linear.matrix, 0, layer.rows);
+    linear.lifted = {};
+  }
+  return weights;
+}
+
+float largest_in(Device& device, const Tensor& x) {
+  const std::vector<float> values = device.to_host(x);
+  return max_magnitude(values.data(), values.size());
+}
+
+const Tensor& checked_states(const Model& model, size_t block, const Tensor& states) {
+  if (largest_in(model.device(), states) < 1e16F) return states;  // their squares must be finite too
+  fail_tensor(model.source().checkpoint().location().folder(), model.outline(block).prefix() + "*",
+              "gives a NaN or an infinity on the calibration text; `bitpress verify` finds weights that are not finite");
+}
+
 Block::Block(const Model& model, size_t index, const std::map<std::string, const Job*>& jobs,
              const HiddenStates& source_inputs, const HiddenStates& our_inputs,
              const HiddenStates& wanted)
     : model(model),
       index(index),
-      source{source_inputs, model.weights(index)},
-      ours{our_inputs, model.weights(index)},
+      source{source_inputs, dense_weights(model, index)},
+      ours{our_inputs, source.weights},
       wanted(wanted) {
-  for (const auto& [module, outline] : model.outline(index).linears()) {
-    const Layer& layer = outline.matrix->layer;
-    Linear& linear = source.weights.linear(module, layer.rows, layer.cols);
-    if (linear.lifted.size() != 0)
-      linear.weight = load_rows(device(), *linear.matrix, 0, layer.rows);
-    linear.lifted = {};
-    const auto job = jobs.find(module);
-    if (job == jobs.end()) continue;
-    const std::vector<float> values = device().to_host(linear.weight.value());
-    if (!std::isfinite(max_magnitude(values.data(), values.size()))) fail_not_finite(*job->second);
-    targets[module] = {job->second, linear.weight.value()};
+  for (const auto& [module, job] : jobs) {
+    const Tensor& weight = source.weights.linears().at(module).weight.value();
+    if (!std::isfinite(largest_in(device(), weight))) fail_not_finite(*job);
+    targets[module] = {job, weight};
   }
-  ours.weights = source.weights;
+
+  std::map<std::shared_ptr<void>, size_t> inputs;
+  Var midpoint;
+  const auto see = [&](const Pass::Sight& sight) {
+    const size_t input = inputs.emplace(sight.input.value().owner, inputs.size()).first->second;
+    if (targets.contains(sight.module)) visits.push_back({sight.module, input, !midpoint});
+  };
+  Ops ops(shape_device());
+  Weights outline = model.outline(index);
+  model.run_block(index, {.ops = ops, .weights = outline, .batch = {1, 1}, .observer = see, .midpoint = &midpoint},
+                  shape_device().allocate(1, model.hidden()));
 }
 
-Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences,
-               Pass::Observer observer) const {
+Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From from, Pass::Observer observer) const {
   if (on_batch) on_batch();
-  const Batch batch{sequences.size(), wanted.shape().length};
-  return model.run_block(index, {ops, side.weights, batch, nullptr, std::move(observer)},
-                         side.inputs.get(sequences));
+  Pass pass{ops, side.weights, {sequences.size(), wanted.shape().length}, nullptr, std::move(observer)};
+  if (from == From::Midpoint && wanted.shape().resident) pass.midpoint = &side.midpoints[sequences[0]];
+  return model.run_block(index, std::move(pass), side.inputs.get(sequences));
 }
 
 void Block::use(const std::string& module, const Var& weight) {
@@ -52,6 +77,7 @@ void Block::use(const std::string& module, const Var& weight) {
   linear.weight = weight;
   linear.scheme = targets.at(module).job->layer.scheme;
   linear.input_scale = 0;
+  if (std::ranges::find(visits, module, &Visit::module)->is_in_first_half) ours.midpoints.clear();
 }
 
 void Block::keep(const std::string& module, Fitted fitted) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "calibrate/hidden_states.h"
+#include "calibrate/sensitivity.h"
 #include "models/model.h"
 #include "plan/plan.h"
 
@@ -14,7 +15,7 @@ namespace bitpress {
 struct Fitted {
   Tensor values;        // what the layer multiplies by
   Tensor scales, lows;  // of its kernels::Grid, [rows, groups]; empty if it is only pruned
-  Tensor aims;          // the values before they were rounded, for a later step of the method
+  
 };
 
 // A layer that is to be compressed.
@@ -28,6 +29,14 @@ struct Target {
 // The sequences in batches of a size that suits the products.
 std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape);
 
+// All of a block's weights, with slid layers as plain ones.
+Weights dense_weights(const Model& model, size_t block);
+
+// A block's outputs, or an Error if they are not finite.
+const Tensor& checked_states(const Model& model, size_t block, const Tensor& states);
+
+float largest_in(Device& device, const Tensor& x);
+
 // One block of the source, and of the compressed model while a method makes it.
 class Block {
  public:
@@ -35,6 +44,17 @@ class Block {
   struct Side {
     const HiddenStates& inputs;
     Weights weights;
+    std::map<size_t, Var> midpoints;  // of batches_of(), by their first sequence, if there is room
+  };
+
+  // Where a run may start. Only the batches of batches_of() have midpoints.
+  enum class From { Start, Midpoint };
+
+  // A linear layer as the block reaches it.
+  struct Visit {
+    std::string module;
+    size_t input;  // the same number for layers that read the same one
+    bool is_in_first_half;
   };
 
   // `jobs` are by module name within the block.
@@ -43,8 +63,7 @@ class Block {
         const HiddenStates& wanted);
 
   Device& device() const { return model.device(); }
-  Var run(Side& side, Ops& ops, std::span<const size_t> sequences,
-          Pass::Observer observer = {}) const;
+  Var run(Side& side, Ops& ops, std::span<const size_t> sequences, From from = From::Start, Pass::Observer observer = {}) const;
   // From now on, our side multiplies by this.
   void use(const std::string& module, const Var& weight);
   void keep(const std::string& module, Fitted fitted);
@@ -54,6 +73,8 @@ class Block {
   Side source, ours;
   const HiddenStates& wanted;  // the source's outputs
   std::map<std::string, Target> targets;
+  std::vector<Visit> visits;  // of the targets
+  const Sensitivity* sensitivity = nullptr;
   std::function<void()> on_batch;  // may throw, to stop the work
 };
 

@@ -7,8 +7,9 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "calibrate/grids.h"
+#include "calibrate/knob.h"
 #include "calibrate/methods.h"
-#include "quant/cast.h"
+
 
 namespace bitpress {
 namespace {
@@ -36,25 +37,13 @@ fs::path states_file(const fs::path& folder, std::string_view side, size_t block
   return folder / fmt::format("{}-{}.f32", block == 0 ? "both" : side, block);
 }
 
-float largest_in(Device& device, const Tensor& x) {
-  const std::vector<float> values = device.to_host(x);
-  return max_magnitude(values.data(), values.size());
-}
-
-void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
-             const Pass::Observer& observer = {}) {
+void run_all(Block& block, Block::Side& side, HiddenStates& outputs, const Pass::Observer& observer = {}) {
   Ops ops(block.device(), Precision::Fast);
   for (const std::vector<size_t>& batch : batches_of(outputs.shape())) {
-    const Tensor states = block.run(side, ops, batch, observer).value();
-    // The sum of a token's squares must be finite too.
-    if (!(largest_in(block.device(), states) < 1e16F)) {
-      fail_tensor(block.model.source().checkpoint().location().folder(),
-                  side.weights.prefix() + "*",
-                  "gives a NaN or an infinity on the calibration text; `bitpress verify` finds "
-                  "weights that are not finite");
-    }
-    outputs.put(batch[0], states);
+    const Var states = block.run(side, ops, batch, Block::From::Midpoint, observer);
+    outputs.put(batch[0], checked_states(block.model, block.index, states.value()));
   }
+  outputs.file().sync();
 }
 
 }  // namespace
@@ -79,7 +68,8 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
     }
     shape_.sequences = windows_.count();
   }
-  shape_.resident = scratch_bytes() <= memory_budget(run) / 2;
+  // Each side has inputs, midpoints and outputs.
+  shape_.resident = 6 * shape_.sequences * shape_.sequence_bytes() <= memory_budget(run) / 2;
   assign_jobs();
 }
 
@@ -113,8 +103,14 @@ void Calibrator::assign_jobs() {
   outside_ = waiting.size();
 }
 
+std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) const {
+  if (plan_.method != "best") return std::nullopt;
+  return Sensitivity(model_, std::getenv("GDIR") ? fs::path(std::getenv("GDIR")) : scratch / "sensitivity");
+}
+
 uint64_t Calibrator::scratch_bytes() const {
-  return 4 * shape_.sequences * shape_.sequence_bytes();
+  const std::optional<Sensitivity> weighed = sensitivity({});
+  return 4 * shape_.sequences * shape_.sequence_bytes() + (weighed ? weighed->disk_bytes(shape_) : 0);
 }
 
 Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
@@ -129,15 +125,17 @@ std::vector<Fallback> Calibrator::planned_fallbacks() const {
       fallback("it is not stored as a linear layer of a block that text passes through", outside_)};
 }
 
-void Calibrator::embed(const fs::path& file) const {
+void Calibrator::start(const fs::path& scratch) const {
+  fs::create_directories(scratch);
   const Windows windows = !windows_.ids.empty() ? windows_
                                                 : own_windows(model_, shape_.sequences,
                                                               shape_.length, settings_.seed, run_);
-  HiddenStates states(*device_, file, shape_, true);
+  HiddenStates states(*device_, states_file(scratch, "", 0), shape_, true);
   for (const std::vector<size_t>& batch : batches_of(shape_))
     states.put(batch[0],
                model_.embed(windows.range(batch[0], batch.size()), {batch.size(), shape_.length}));
   states.file().sync();
+  if (const auto weighed = sensitivity(scratch); weighed && !knob("GHAVE", 0)) weighed->measure(states, settings_.seed, run_);
 }
 
 void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
@@ -151,6 +149,8 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
   HiddenStates wanted = states("source", index + 1);
   Block block(model_, index, layers_[index], source_inputs, our_inputs, wanted);
   block.on_batch = on_batch;
+  const std::optional<Sensitivity> weighed = sensitivity(draft.scratch);
+  if (weighed) block.sensitivity = &*weighed;
 
   std::map<std::string, float> largest;
   run_all(block, block.source, wanted, [&](const Pass::Sight& sight) {
@@ -158,7 +158,7 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
     largest[sight.module] =
         std::max(largest[sight.module], largest_in(*device_, sight.input.value()));
   });
-  wanted.file().sync();
+  
   for (const auto& [name, job] : cache_scales_[index])
     draft.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
   if (method == nullptr) return;
@@ -174,7 +174,7 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
   if (index + 1 == blocks_) return;
   HiddenStates our_outputs = states("ours", index + 1);
   run_all(block, block.ours, our_outputs);
-  our_outputs.file().sync();
+  
 }
 
 std::vector<Fallback> Calibrator::run(const Draft& draft) {
@@ -187,8 +187,7 @@ std::vector<Fallback> Calibrator::run(const Draft& draft) {
     for (const auto& item : member(progress, "fallbacks").items())
       counts[item.key()] = item.value();
   } else {
-    fs::create_directories(draft.scratch);
-    embed(states_file(draft.scratch, "", 0));
+    start(draft.scratch);
   }
 
   Meter meter(run_, "calibrating", blocks_, "blocks", done);

@@ -28,7 +28,9 @@ class Calibrator {
   using Counts = std::map<std::string, uint64_t>;
 
   void assign_jobs();
-  void embed(const std::filesystem::path& file) const;
+  // Nothing unless the method uses it.
+  std::optional<Sensitivity> sensitivity(const std::filesystem::path& scratch) const;
+  void start(const std::filesystem::path& scratch) const;
   void do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
                 Counts& fallbacks) const;
   Fallback fallback(const std::string& reason, uint64_t count) const;

@@ -4,13 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "calibrate/cholesky.h"
+#include "calibrate/algebra.h"
 #include "calibrate/knob.h"
 
 namespace bitpress {
-namespace {
 
-// The median of those above zero: a few channels can hold nearly all of the mean.
 float typical(std::vector<float> energies) {
   std::erase_if(energies, [](float energy) { return !(energy > 0); });
   if (energies.empty()) return 0;
@@ -19,26 +17,30 @@ float typical(std::vector<float> energies) {
   return *middle;
 }
 
-}  // namespace
+std::vector<int32_t> rising_order(const std::vector<float>& keys) {
+  std::vector<int32_t> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int32_t i) { return keys[i]; });
+  return order;
+}
+
+std::vector<int32_t> places_in(const std::vector<int32_t>& order) {
+  std::vector<int32_t> places(order.size());
+  for (size_t i = 0; i < places.size(); ++i) places[order[i]] = static_cast<int32_t>(i);
+  return places;
+}
 
 Curvature::Curvature(Device& device, std::vector<int32_t> order, size_t tokens)
     : device_(&device),
       order_(std::move(order)),
       columns_(device.from_host(order_)),
-      tokens_(tokens) {
-  std::vector<int32_t> places(order_.size());
-  for (size_t i = 0; i < places.size(); ++i) places[order_[i]] = static_cast<int32_t>(i);
-  places_ = device.from_host(places);
-}
+      places_(device.from_host(places_in(order_))),
+      tokens_(tokens) {}
 
 std::optional<Curvature> Curvature::of(Device& device, const Site& site, Order order) {
   const std::vector<float> energies = device.to_host(diagonal_of(site.gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
-  std::vector<int32_t> columns(energies.size());
-  std::iota(columns.begin(), columns.end(), 0);
-  if (order == Order::ByEnergy)
-    std::ranges::stable_sort(columns, {}, [&](int32_t i) { return energies[i]; });
-  Curvature curvature(device, std::move(columns), site.tokens);
+  Curvature curvature(device, rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())), site.tokens);
 
   const Tensor rows = take_rows(device, site.gram, curvature.columns_);
   const Tensor& factor = curvature.factor_ = device.like(rows);
@@ -97,24 +99,6 @@ Tensor Curvature::sweep(
            first);
   }
   return from_sweep(out);
-}
-
-void fit_each_layer(
-    Block& block, Statistics statistics, Curvature::Order order,
-    const std::function<Fitted(const Target&, const Tensor&, const Curvature&)>& fit) {
-  each_site(block, statistics, [&](const Site& site) {
-    const std::optional<Curvature> curvature = Curvature::of(block.device(), site, order);
-    for (size_t i = 0; i < site.modules.size(); ++i) {
-      Target& target = block.targets.at(site.modules[i]);
-      if (!curvature) {
-        target.fallback = "its inputs' Hessian is singular, even with damping";
-        continue;
-      }
-      const Tensor wanted =
-          site.drifts.empty() ? target.source : curvature->corrected(target.source, site.drifts[i]);
-      block.keep(site.modules[i], fit(target, wanted, *curvature));
-    }
-  });
 }
 
 }  // namespace bitpress

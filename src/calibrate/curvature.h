@@ -7,6 +7,12 @@
 
 namespace bitpress {
 
+// The median of those above zero: a few channels can hold nearly all of the mean.
+float typical(std::vector<float> energies);
+// The indexes by their keys, equal ones staying as they are; and where in an order each index is.
+std::vector<int32_t> rising_order(const std::vector<float>& keys);
+std::vector<int32_t> places_in(const std::vector<int32_t>& order);
+
 // How a site's outputs suffer from errors in the weights: its damped Gram matrix, factored, with
 // the inputs in the order of a sweep.
 class Curvature {
@@ -25,9 +31,7 @@ class Curvature {
   // The weight whose outputs on our inputs come nearest to the source's.
   Tensor corrected(const Tensor& weight, const Tensor& drift) const;
 
-  // Between a weight and the transposed one, in order, that a sweep works on.
-  Tensor to_sweep(const Tensor& weight) const;
-  Tensor from_sweep(const Tensor& swept) const;
+  
 
   // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
   // that they leave.
@@ -37,17 +41,15 @@ class Curvature {
  private:
   Curvature(Device& device, std::vector<int32_t> order, size_t tokens);
 
+  // Between a weight and the transposed one, in order, that a sweep works on.
+  Tensor to_sweep(const Tensor& weight) const;
+  Tensor from_sweep(const Tensor& swept) const;
+
   Device* device_;
   std::vector<int32_t> order_;
   Indexes columns_, places_;
   size_t tokens_;
   Tensor factor_;
 };
-
-// Keeps what `fit` makes of each target that text reaches, given the weight that it should stand
-// for.
-void fit_each_layer(
-    Block& block, Statistics statistics, Curvature::Order order,
-    const std::function<Fitted(const Target&, const Tensor& wanted, const Curvature&)>& fit);
 
 }  // namespace bitpress

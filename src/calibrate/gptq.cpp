@@ -1,7 +1,7 @@
 // GPTQ in activation order with static groups, aiming at the source's outputs from our inputs.
 
-#include "calibrate/cholesky.h"
-#include "calibrate/curvature.h"
+#include "calibrate/algebra.h"
+#include "calibrate/layer_fit.h"
 #include "calibrate/grids.h"
 #include "calibrate/knob.h"
 #include "calibrate/methods.h"
@@ -23,13 +23,12 @@ Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
   const Indexes group_of = device.from_host(groups);
   const Tensor scales = transpose(device, fitted.scales);
   const Tensor lows = transpose(device, fitted.lows);
-  const Tensor aims = device.allocate(wanted.cols, wanted.rows);
+  
   fitted.values = curvature.sweep(wanted, 64, [&](const kernels::SweepPanel& panel, size_t first) {
     device.run(kernels::ColumnStrip::count(panel.out),
-               kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first,
-                                     aims.row_range(first, panel.out.rows)});
+               kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first});
   });
-  fitted.aims = curvature.from_sweep(aims);
+  
   return fitted;
 }
 

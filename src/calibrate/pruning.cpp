@@ -3,7 +3,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "calibrate/curvature.h"
+#include "calibrate/layer_fit.h"
 #include "calibrate/methods.h"
 #include "pipeline/sparse_strip.h"
 

@@ -72,7 +72,7 @@ void signround(Block& block, const Calibration& settings) {
                    derive_seed(settings.seed, block.index));
   double least = INFINITY;
   for (int i = 0; i < *settings.iters; ++i) {
-    const double loss = run_loss(block, batches.next(), BlockLoss::Plain);
+    const double loss = run_loss(block, batches.next());
     for (SignRounder& layer : layers)
       layer.step(i == 0 || loss < least, 1 - 1.0 * i / *settings.iters);
     least = std::min(least, loss);

@@ -1,20 +1,23 @@
 #include "calibrate/statistics.h"
 
 #include <algorithm>
-#include <set>
+#include <cmath>
+
 
 #include "base/strings.h"
+#include "calibrate/algebra.h"
+#include "calibrate/knob.h"
 
 namespace bitpress {
 namespace {
 
-constexpr size_t kGramBand = 192;
+
 
 // A site while its sums grow.
 class Tally {
  public:
-  Tally(Block& block, Statistics wanted, std::string module)
-      : block_(&block), wanted_(wanted), site_{{std::move(module)}} {
+  Tally(Block& block, Statistics wanted, const Block::Visit& visit)
+      : block_(&block), wanted_(wanted), site_{{visit.module}}, is_in_first_half_(visit.is_in_first_half) {
     if (is_expert() && wanted == Statistics::Drifts) wanted_ = Statistics::Gram;
   }
 
@@ -22,16 +25,17 @@ class Tally {
   const std::string& first_module() const { return site_.modules[0]; }
   bool is_expert() const { return contains(first_module(), ".experts."); }
   bool wants_source() const { return wanted_ == Statistics::Drifts; }
+  bool is_in_first_half() const { return is_in_first_half_; }
   bool is_reached() const { return site_.tokens != 0; }
 
   void see_source(const Pass::Sight& sight) {
-    source_input_ = sight.input.value();
+    source_input_ = weighed(sight.input.value());
     source_residual_ = sight.residual.value();
   }
 
   void see_ours(const Pass::Sight& sight) {
     Device& device = block_->device();
-    const Tensor& x = sight.input.value();
+    const Tensor x = weighed(sight.input.value());
     site_.tokens += x.rows;
     if (wanted_ == Statistics::Squares) {
       const Tensor squares = device.like(x);
@@ -39,24 +43,14 @@ class Tally {
       return add_product(site_.squares, device.filled(x.rows, 1, 1), squares);
     }
     if (!site_.gram) site_.gram = device.filled(x.cols, x.cols);
-    for (size_t first = 0; first < x.cols; first += kGramBand) {
-      const Floats right = x.col_range(first, x.cols - first);
-      const size_t rows = std::min(kGramBand, right.cols);
-      device.multiply({site_.gram.row_range(first, rows).col_range(first, right.cols),
-                       transposed(right.col_range(0, rows)), right, true, 1, Precision::Fast});
-    }
+    add_upper_gram(device, x, site_.gram);
     if (wants_source()) add_drift(x, sight.residual.value());
   }
 
   // Gives up the sums.
   Site finish() {
     Device& device = block_->device();
-    const Tensor& gram = site_.gram;
-    for (size_t first = kGramBand; first < gram.rows; first += kGramBand) {
-      const size_t rows = std::min(kGramBand, gram.rows - first);
-      device.run(rows, kernels::Transpose{gram.row_range(first, rows).col_range(0, first),
-                                          gram.row_range(0, first).col_range(first, rows)});
-    }
+    mirror_upper_gram(device, site_.gram);
     for (size_t i = 0; input_drift_ && i < site_.modules.size(); ++i) {
       const Tensor& weight = block_->targets.at(site_.modules[i]).source;
       const Tensor& drift = site_.drifts.emplace_back(device.allocate(weight.cols, weight.rows));
@@ -67,6 +61,17 @@ class Tally {
   }
 
  private:
+  // Later tokens attend to a sequence's first so much that its keys and values count for many.
+  Tensor weighed(const Tensor& x) const {
+    const float weight = knob("FIRST", 1);
+    const bool feeds_attention = is_in_first_half_ && first_module() == block_->visits[0].module;
+    if (!feeds_attention || wanted_ != Statistics::Drifts) return x;
+    Tensor copy = block_->device().copy_of(x);
+    const Floats firsts = copy.reshaped(block_->wanted.shape().length * x.cols).col_range(0, x.cols);
+    block_->device().run(firsts.rows, kernels::Combine{firsts, firsts, {}, std::sqrt(weight)});
+    return copy;
+  }
+
   void add_product(Tensor& sum, const Floats& a, const Floats& b) const {
     if (!sum) sum = block_->device().filled(a.cols, b.cols);
     block_->device().multiply({sum, transposed(a), b, true, 1, Precision::Fast});
@@ -92,6 +97,7 @@ class Tally {
   Block* block_;
   Statistics wanted_;
   Site site_;
+  bool is_in_first_half_;
   Tensor source_input_, source_residual_;
   Tensor input_drift_;
 };
@@ -99,17 +105,15 @@ class Tally {
 // In the order in which the block reaches them.
 std::vector<Tally> find_sites(Block& block, Statistics wanted) {
   std::vector<Tally> tallies;
-  std::map<std::shared_ptr<void>, size_t> by_input;
-  const auto see = [&](const Pass::Sight& sight) {
-    if (!block.targets.contains(sight.module)) return;
-    const auto [known, is_new] = by_input.emplace(sight.input.value().owner, tallies.size());
-    if (!is_new) return tallies[known->second].add_module(sight.module);
-    tallies.emplace_back(block, wanted, sight.module);
-  };
-  Ops ops(shape_device());
-  Weights outline = block.model.outline(block.index);
-  block.model.run_block(block.index, {ops, outline, {1, 1}, nullptr, see},
-                        shape_device().allocate(1, block.model.hidden()));
+  std::map<size_t, size_t> by_input;
+  for (const Block::Visit& visit : block.visits) {
+    const auto [known, is_new] = by_input.emplace(visit.input, tallies.size());
+    if (is_new) {
+      tallies.emplace_back(block, wanted, visit);
+    } else {
+      tallies[known->second].add_module(visit.module);
+    }
+  }
   return tallies;
 }
 
@@ -119,7 +123,8 @@ void show(Block& block, Block::Side& side, std::span<const size_t> batch, std::s
   struct SeenAll {};
   Ops ops(block.device(), Precision::Fast);
   try {
-    block.run(side, ops, batch, [&](const Pass::Sight& sight) {
+    const auto from = tallies[0].is_in_first_half() ? Block::From::Start : Block::From::Midpoint;
+    block.run(side, ops, batch, from, [&](const Pass::Sight& sight) {
       const auto tally = std::ranges::find(tallies, sight.module, &Tally::first_module);
       if (tally == tallies.end()) return;
       (*tally.*see)(sight);

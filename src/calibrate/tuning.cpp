@@ -18,30 +18,30 @@ std::span<const size_t> Shuffler::next() {
   return std::span(order_).subspan(std::exchange(taken_, taken_ + batch_), batch_);
 }
 
-double run_loss(Block& block, std::span<const size_t> sequences, BlockLoss kind) {
+double run_loss(Block& block, std::span<const size_t> sequences, const Tensor& metric) {
   Device& device = block.device();
-  const auto row_squares = [&](const Tensor& x) {
-    const Tensor squares = device.allocate(x.rows, 1);
-    device.run(x.rows, kernels::RowDots{squares, x, x});
-    return device.to_host(squares);
+  const auto row_dots = [&](const Tensor& x, const Tensor& y) {
+    const Tensor dots = device.allocate(x.rows, 1);
+    device.run(x.rows, kernels::RowDots{dots, x, y});
+    return device.to_host(dots);
   };
   Ops ops(device, Precision::Fast);
   const Var output = block.run(block.ours, ops, sequences);
   const Tensor gap = block.wanted.get(sequences);
   std::vector<float> shares(gap.rows, 1);
-  if (kind == BlockLoss::Relative) {
-    shares = row_squares(gap);
+  if (metric) {
+    shares = row_dots(gap, gap);
     for (float& share : shares) share = 1 / std::max(share, 1e-12F);
   }
   const size_t length = block.wanted.shape().length;
   for (size_t last = length - 1; last < shares.size(); last += length) shares[last] = 0;
 
   device.run(gap.rows, kernels::Combine{gap, output.value(), gap, 1, -1});
-  const double loss =
-      std::inner_product(shares.begin(), shares.end(), row_squares(gap).begin(), 0.0);
+  const Tensor slope = metric ? ops.linear(gap, metric).value() : gap;
+  const double loss = std::inner_product(shares.begin(), shares.end(), row_dots(gap, slope).begin(), 0.0);
   if (output.wants_gradient()) {
-    device.run(gap.rows, kernels::Multiply{gap, gap, device.from_host(shares, 1)});
-    ops.backward(output, gap);
+    device.run(gap.rows, kernels::Multiply{slope, slope, device.from_host(shares, 1)});
+    ops.backward(output, slope);
   }
   return loss;
 }

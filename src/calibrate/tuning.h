@@ -20,12 +20,9 @@ class Shuffler {
   Random random_;
 };
 
-enum class BlockLoss {
-  Plain,     // squared error, without each sequence's last token
-  Relative,  // the same with each token's error relative to its length, as the next norm sees it
-};
-
-// The loss of our side against the source's outputs. Weights that want a gradient get it.
-double run_loss(Block& block, std::span<const size_t> sequences, BlockLoss kind);
+// The squared error of our side against the source's outputs, without each sequence's last token.
+// Weights that want a gradient get it. With a `metric`, a token's error e counts as e' metric e,
+// relative to the token's length as the next norm sees it.
+double run_loss(Block& block, std::span<const size_t> sequences, const Tensor& metric = {});
 
 }  // namespace bitpress

@@ -16,6 +16,6 @@ using Kernel =
                  ActivateGradient, RoundActivations, Normalize, NormalizeGradient, Softmax,
                  SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient,
                  Transpose, FactorSquare, Substitute, SearchSteps, RoundInOrder, PruneInOrder,
-                 SignRoundStep, RefineSteps, RefineKept>;
+                 SignRoundStep, RefineScales, RefineKept>;
 
 }  // namespace bitpress::kernels

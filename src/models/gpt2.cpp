@@ -30,10 +30,12 @@ class Gpt2 : public Architecture {
 
   Var block(Pass& pass, size_t /*index*/, const Var& x) const override {
     Ops& ops = pass.ops;
-    const Var qkv = pass.linear("attn.c_attn", pass.norm("ln_1", x, norm), 3 * hidden);
-    const auto third = [&](size_t i) { return ops.columns(qkv, i * hidden, hidden); };
-    const Var attended = pass.attend("attn", third(0), third(1), third(2), attention_);
-    const Var mixed = ops.add(x, pass.linear("attn.c_proj", attended, hidden, x));
+    const Var mixed = pass.first_half([&] {
+      const Var qkv = pass.linear("attn.c_attn", pass.norm("ln_1", x, norm), 3 * hidden);
+      const auto third = [&](size_t i) { return ops.columns(qkv, i * hidden, hidden); };
+      const Var attended = pass.attend("attn", third(0), third(1), third(2), attention_);
+      return ops.add(x, pass.linear("attn.c_proj", attended, hidden, x));
+    });
     const Var widened = pass.linear("mlp.c_fc", pass.norm("ln_2", mixed, norm), width_);
     return ops.add(mixed,
                    pass.linear("mlp.c_proj", ops.activate(activation_, widened), hidden, mixed));

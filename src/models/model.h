@@ -40,6 +40,7 @@ class Model {
   static constexpr size_t kHeadSlice = 4096;
   size_t head_slices() const { return ceil_div(vocabulary(), kHeadSlice); }
   Linear head(size_t slice) const;
+  Tensor head_rows(std::span<const int32_t> ids) const { return load_rows(device_, *head_, ids); }
 
  private:
   Weights weights_on(Device& device, size_t block) const;

@@ -33,9 +33,16 @@ Var apply(Ops& ops, const Linear& linear, const Var& x) {
   return ops.linear(lifted, linear.weight, linear.bias);
 }
 
+Var Pass::first_half(const std::function<Var()>& compute) const {
+  if (midpoint == nullptr) return compute();
+  if (!*midpoint) *midpoint = compute();
+  return *midpoint;
+}
+
 Var Pass::linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to) {
   if (observer) observer({module, x, added_to});
-  return apply(ops, weights.linear(module, outputs, x.cols()), x);
+  const Var output = apply(ops, weights.linear(module, outputs, x.cols()), x);
+  return tap ? tap(module, output) : output;
 }
 
 Var Pass::norm(const std::string& module, const Var& x, NormStyle style, size_t width) {

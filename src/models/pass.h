@@ -51,8 +51,13 @@ class Pass {
   Batch batch;
   BlockMemory* memory = nullptr;
   Observer observer;
+  // May replace each linear layer's output.
+  std::function<Var(const std::string& module, const Var& output)> tap;
+  // If set, it keeps the state between the block's two halves, or supplies one that it has kept.
+  Var* midpoint = nullptr;
   Var residual;  // what the running half of the block is added to as it is, if anything
 
+  Var first_half(const std::function<Var()>& compute) const;
   Var linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to = {});
   // Of each run of `width` columns; 0 is the whole row.
   Var norm(const std::string& module, const Var& x, NormStyle style, size_t width = 0);

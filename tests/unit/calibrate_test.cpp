@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "calibrate/cholesky.h"
+#include "calibrate/algebra.h"
 #include "calibrate/curvature.h"
 #include "calibrate/grids.h"
 #include "device/cpu/cpu_device.h"

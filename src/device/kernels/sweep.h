@@ -39,7 +39,7 @@ struct RoundInOrder {
   Grid grid;
   Floats scales, lows;      // [groups, outputs]
   const int32_t* group_of;  // each row
-  Floats aims;              // like the panel: the values before rounding
+  
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t item) const {
@@ -49,7 +49,7 @@ struct RoundInOrder {
       float* w = panel.out[k] + strip.first;
       const float* scale = scales[group_of[k]] + strip.first;
       const float* low = lows[group_of[k]] + strip.first;
-      team.each(strip.size, [&](size_t i) { aims[k][strip.first + i] = w[i]; });
+      
       if (grid.fp8) {
         team.each(strip.size, [&](size_t i) { w[i] = scale[i] * round_to_fp8(w[i] / scale[i]); });
       } else {

@@ -95,32 +95,26 @@ struct Adam {
   }
 };
 
-// Tunes each weight's unrounded number of steps, and each group's scale in proportion to itself.
-struct RefineSteps {
-  Floats out, scales, lows;
-  Floats gradient;
-  Floats places, exact_scales;
-  Adam of_places, of_scales;
+// Tunes each group's scale, at a rate relative to itself. The codes stay.
+struct RefineScales {
+  Floats out, scales;
+  Floats start, start_scales, gradient;
+  Floats gains;  // like the scales: how far each has grown
+  Adam adam;
   Grid grid;
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
     grid.each_group(out.cols, [&](size_t g, size_t first, size_t n) {
-      const float* d = gradient[r] + first;
-      float* place = places[r] + first;
-      const float low = lows[r][g];
-      const float sign = sign_of(exact_scales[r][g]);
-      const float dscale = team.sum(n, [&](size_t i) { return d[i] * grid.step(place[i], low); });
+      const float* w = start[r] + first;
+      const float dgain = team.sum(n, [&](size_t i) { return gradient[r][first + i] * w[i]; });
       team.once([&] {
-        exact_scales[r][g] *= 1 + of_scales.change(r, g, sign * dscale);
-        scales[r][g] = grid.storable(exact_scales[r][g]);
+        gains[r][g] += adam.change(r, g, dgain);
+        scales[r][g] = grid.storable(gains[r][g] * start_scales[r][g]);
       });
       const float scale = scales[r][g];
-      team.each(n, [&](size_t i) {
-        place[i] = clamp(place[i] + of_places.change(r, first + i, sign * d[i]), low - 0.5F,
-                         low + grid.levels + 0.5F);
-        out[r][first + i] = scale * grid.step(place[i], low);
-      });
+      const float inverse = 1 / start_scales[r][g];
+      team.each(n, [&](size_t i) { out[r][first + i] = scale * round_even(w[i] * inverse); });
     });
   }
 };

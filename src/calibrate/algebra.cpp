@@ -1,4 +1,4 @@
-#include "calibrate/cholesky.h"
+#include "calibrate/algebra.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,10 @@ namespace {
 
 constexpr size_t kPanelRows = 64;
 
-// Solves with U', or going `back` with U, a panel of rows at a time.
+constexpr size_t kGramBand = 192;
+
+}  // namespace
+
 void substitute(Device& device, const Floats& factor, const Floats& x, bool back) {
   const size_t panels = ceil_div(x.rows, kPanelRows);
   for (size_t i = 0; i < panels; ++i) {
@@ -28,7 +31,20 @@ void substitute(Device& device, const Floats& factor, const Floats& x, bool back
   }
 }
 
-}  // namespace
+void add_upper_gram(Device& device, const Floats& x, const Floats& sum) {
+  for (size_t first = 0; first < x.cols; first += kGramBand) {
+    const Floats right = x.col_range(first, x.cols - first);
+    const size_t rows = std::min(kGramBand, right.cols);
+    device.multiply({sum.row_range(first, rows).col_range(first, right.cols), transposed(right.col_range(0, rows)), right, true, 1, Precision::Fast});
+  }
+}
+
+void mirror_upper_gram(Device& device, const Floats& sum) {
+  for (size_t first = kGramBand; first < sum.rows; first += kGramBand) {
+    const size_t rows = std::min(kGramBand, sum.rows - first);
+    device.run(rows, kernels::Transpose{sum.row_range(first, rows).col_range(0, first), sum.row_range(0, first).col_range(first, rows)});
+  }
+}
 
 Tensor transpose(Device& device, const Floats& x) {
   Tensor out = device.allocate(x.cols, x.rows);

@@ -15,10 +15,16 @@ inline Floats diagonal_of(const Floats& square) {
 Tensor transpose(Device& device, const Floats& x);
 Tensor take_rows(Device& device, const Floats& x, const Indexes& rows);
 
+// Adds x'x to the upper triangle of `sum`, and a little below it. Mirroring completes the sum.
+void add_upper_gram(Device& device, const Floats& x, const Floats& sum);
+void mirror_upper_gram(Device& device, const Floats& sum);
+
 // Turns the upper triangle of a symmetric matrix into U, where the matrix is U'U. False if it is
 // not positive definite within F32's precision.
 [[nodiscard]] bool factor_in_place(Device& device, const Floats& matrix);
 
+// Solves U'y = x in place, or going `back` Uy = x.
+void substitute(Device& device, const Floats& factor, const Floats& x, bool back);
 // Solves U'U y = x in place.
 void solve_in_place(Device& device, const Floats& factor, const Floats& x);
 
