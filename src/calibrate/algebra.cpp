@@ -35,14 +35,16 @@ void add_upper_gram(Device& device, const Floats& x, const Floats& sum) {
   for (size_t first = 0; first < x.cols; first += kGramBand) {
     const Floats right = x.col_range(first, x.cols - first);
     const size_t rows = std::min(kGramBand, right.cols);
-    device.multiply({sum.row_range(first, rows).col_range(first, right.cols), transposed(right.col_range(0, rows)), right, true, 1, Precision::Fast});
+    device.multiply({sum.row_range(first, rows).col_range(first, right.cols),
+                     transposed(right.col_range(0, rows)), right, true, 1, Precision::Fast});
   }
 }
 
 void mirror_upper_gram(Device& device, const Floats& sum) {
   for (size_t first = kGramBand; first < sum.rows; first += kGramBand) {
     const size_t rows = std::min(kGramBand, sum.rows - first);
-    device.run(rows, kernels::Transpose{sum.row_range(first, rows).col_range(0, first), sum.row_range(0, first).col_range(first, rows)});
+    device.run(rows, kernels::Transpose{sum.row_range(first, rows).col_range(0, first),
+                                        sum.row_range(0, first).col_range(first, rows)});
   }
 }
 

@@ -1,16 +1,17 @@
-// A second-order start, then Adam on the whole block's output.
+// A second-order start that knows the layers' sensitivity, then Adam on the whole block's output.
+// Codes are not tuned: from that start, changing them by the gradient only adds loss.
 
 #include <cmath>
-#include <numeric>
 
-#include "base/strings.h"
 #include "calibrate/grids.h"
-#include "calibrate/knob.h"
 #include "calibrate/methods.h"
 #include "calibrate/tuning.h"
 
 namespace bitpress {
 namespace {
+
+constexpr double kWeightRate = 3e-3;  // of a row's typical weight
+constexpr double kScaleRate = 2e-2;   // of a scale, divided by its number of codes
 
 // The running means behind a kernels::Adam.
 struct AdamMemory {
@@ -50,11 +51,15 @@ class Refiner {
     ++steps_;
     const Fitted& start = target_.fitted;
     if (!start.scales) {
-      return block_.device().run(gradient.rows, kernels::RefineKept{tuned_.values, start.values, gradient, memory_.at(steps_, pace * knob("KLR", 3e-3F))});
+      return block_.device().run(gradient.rows,
+                                 kernels::RefineKept{tuned_.values, start.values, gradient,
+                                                     memory_.at(steps_, pace * kWeightRate)});
     }
     const kernels::Grid grid = grid_of(target_.job->layer);
-    const kernels::Adam adam = memory_.at(steps_, pace * knob("SLR", 2e-2F) / (grid.levels + 1));
-    block_.device().run(gradient.rows, kernels::RefineScales{tuned_.values, tuned_.scales, start.values, start.scales, gradient, gains_, adam, grid});
+    const kernels::Adam adam = memory_.at(steps_, pace * kScaleRate / (grid.levels + 1));
+    block_.device().run(gradient.rows,
+                        kernels::RefineScales{tuned_.values, tuned_.scales, start.values,
+                                              start.scales, gradient, gains_, adam, grid});
   }
 
   void stop() { block_.use(module_, tuned_.values); }
@@ -80,7 +85,7 @@ bool can_be_refined(const Target& target) {
 void refine(Block& block, const Calibration& settings) {
   const size_t sequences = block.wanted.shape().sequences;
   const size_t seen = sequences - ceil_div(sequences, 32);
-  if (seen == 0 || knob("NOTUNE", 0) != 0) return;
+  if (seen == 0) return;
   const Tensor metric = block.sensitivity->of(block.index, Sensitivity::kBlockOutput);
   const auto unseen_loss = [&] {
     double loss = 0;
@@ -98,35 +103,20 @@ void refine(Block& block, const Calibration& settings) {
     for (Refiner& layer : layers) layer.step(1 - 1.0 * i / *settings.iters);
   }
   for (Refiner& layer : layers) layer.stop();
-  const double after = unseen_loss();
-  if (knob("SAY", 0) != 0)
-    fprintf(stderr, "block %zu: %g -> %g (%.3f)\n", block.index, before, after, after / before);
-  for (Refiner& layer : layers) layer.finish(after < before || knob("FORCE", 0) != 0);
-}
-
-void dev(Block& block, const Calibration& settings) {
-  const char* sweep = std::getenv("SWEEP");
-  if (!sweep) return refine(block, settings);
-  if (block.index != knob("AT", 3)) return;
-  const auto start = block.targets;
-  for (auto set : split(sweep, ';')) {
-    for (auto kv : split(set, ',')) putenv(strdup(std::string(kv).c_str()));
-    for (auto& [m, t] : start) block.keep(m, t.fitted);
-    fprintf(stderr, "%s ", std::string(set).c_str());
-    refine(block, settings);
-  }
+  const bool helped = unseen_loss() < before;
+  for (Refiner& layer : layers) layer.finish(helped);
 }
 
 }  // namespace
 
 void best_rounding(Block& block, const Calibration& settings) {
   gptq(block, settings);
-  dev(block, settings);
+  refine(block, settings);
 }
 
 void best_pruning(Block& block, const Calibration& settings) {
   corrected_sparsegpt(block);
-  dev(block, settings);
+  refine(block, settings);
 }
 
 }  // namespace bitpress

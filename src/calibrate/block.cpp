@@ -22,7 +22,8 @@ Weights dense_weights(const Model& model, size_t block) {
   for (const auto& [module, outline] : model.outline(block).linears()) {
     const Layer& layer = outline.matrix->layer;
     Linear& linear = weights.linear(module, layer.rows, layer.cols);
-    if (linear.lifted.size() != 0) linear.weight = load_rows(model.device(), *linear.matrix, 0, layer.rows);
+    if (linear.lifted.size() != 0)
+      linear.weight = load_rows(model.device(), *linear.matrix, 0, layer.rows);
     linear.lifted = {};
   }
   return weights;
@@ -34,9 +35,11 @@ float largest_in(Device& device, const Tensor& x) {
 }
 
 const Tensor& checked_states(const Model& model, size_t block, const Tensor& states) {
-  if (largest_in(model.device(), states) < 1e16F) return states;  // their squares must be finite too
+  if (largest_in(model.device(), states) < 1e16F)
+    return states;  // their squares must be finite too
   fail_tensor(model.source().checkpoint().location().folder(), model.outline(block).prefix() + "*",
-              "gives a NaN or an infinity on the calibration text; `bitpress verify` finds weights that are not finite");
+              "gives a NaN or an infinity on the calibration text; `bitpress verify` finds weights "
+              "that are not finite");
 }
 
 Block::Block(const Model& model, size_t index, const std::map<std::string, const Job*>& jobs,
@@ -61,14 +64,19 @@ Block::Block(const Model& model, size_t index, const std::map<std::string, const
   };
   Ops ops(shape_device());
   Weights outline = model.outline(index);
-  model.run_block(index, {.ops = ops, .weights = outline, .batch = {1, 1}, .observer = see, .midpoint = &midpoint},
-                  shape_device().allocate(1, model.hidden()));
+  model.run_block(
+      index,
+      {.ops = ops, .weights = outline, .batch = {1, 1}, .observer = see, .midpoint = &midpoint},
+      shape_device().allocate(1, model.hidden()));
 }
 
-Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From from, Pass::Observer observer) const {
+Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From from,
+               Pass::Observer observer) const {
   if (on_batch) on_batch();
-  Pass pass{ops, side.weights, {sequences.size(), wanted.shape().length}, nullptr, std::move(observer)};
-  if (from == From::Midpoint && wanted.shape().resident) pass.midpoint = &side.midpoints[sequences[0]];
+  Pass pass{
+      ops, side.weights, {sequences.size(), wanted.shape().length}, nullptr, std::move(observer)};
+  if (from == From::Midpoint && wanted.shape().resident)
+    pass.midpoint = &side.midpoints[sequences[0]];
   return model.run_block(index, std::move(pass), side.inputs.get(sequences));
 }
 

@@ -15,7 +15,6 @@ namespace bitpress {
 struct Fitted {
   Tensor values;        // what the layer multiplies by
   Tensor scales, lows;  // of its kernels::Grid, [rows, groups]; empty if it is only pruned
-  
 };
 
 // A layer that is to be compressed.
@@ -63,7 +62,8 @@ class Block {
         const HiddenStates& wanted);
 
   Device& device() const { return model.device(); }
-  Var run(Side& side, Ops& ops, std::span<const size_t> sequences, From from = From::Start, Pass::Observer observer = {}) const;
+  Var run(Side& side, Ops& ops, std::span<const size_t> sequences, From from = From::Start,
+          Pass::Observer observer = {}) const;
   // From now on, our side multiplies by this.
   void use(const std::string& module, const Var& weight);
   void keep(const std::string& module, Fitted fitted);

@@ -7,9 +7,7 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "calibrate/grids.h"
-#include "calibrate/knob.h"
 #include "calibrate/methods.h"
-
 
 namespace bitpress {
 namespace {
@@ -37,7 +35,8 @@ fs::path states_file(const fs::path& folder, std::string_view side, size_t block
   return folder / fmt::format("{}-{}.f32", block == 0 ? "both" : side, block);
 }
 
-void run_all(Block& block, Block::Side& side, HiddenStates& outputs, const Pass::Observer& observer = {}) {
+void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
+             const Pass::Observer& observer = {}) {
   Ops ops(block.device(), Precision::Fast);
   for (const std::vector<size_t>& batch : batches_of(outputs.shape())) {
     const Var states = block.run(side, ops, batch, Block::From::Midpoint, observer);
@@ -105,12 +104,13 @@ void Calibrator::assign_jobs() {
 
 std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) const {
   if (plan_.method != "best") return std::nullopt;
-  return Sensitivity(model_, std::getenv("GDIR") ? fs::path(std::getenv("GDIR")) : scratch / "sensitivity");
+  return Sensitivity(model_, scratch / "sensitivity");
 }
 
 uint64_t Calibrator::scratch_bytes() const {
   const std::optional<Sensitivity> weighed = sensitivity({});
-  return 4 * shape_.sequences * shape_.sequence_bytes() + (weighed ? weighed->disk_bytes(shape_) : 0);
+  return 4 * shape_.sequences * shape_.sequence_bytes() +
+         (weighed ? weighed->disk_bytes(shape_) : 0);
 }
 
 Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
@@ -135,7 +135,7 @@ void Calibrator::start(const fs::path& scratch) const {
     states.put(batch[0],
                model_.embed(windows.range(batch[0], batch.size()), {batch.size(), shape_.length}));
   states.file().sync();
-  if (const auto weighed = sensitivity(scratch); weighed && !knob("GHAVE", 0)) weighed->measure(states, settings_.seed, run_);
+  if (const auto weighed = sensitivity(scratch)) weighed->measure(states, settings_.seed, run_);
 }
 
 void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
@@ -158,7 +158,7 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
     largest[sight.module] =
         std::max(largest[sight.module], largest_in(*device_, sight.input.value()));
   });
-  
+
   for (const auto& [name, job] : cache_scales_[index])
     draft.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
   if (method == nullptr) return;
@@ -174,7 +174,6 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
   if (index + 1 == blocks_) return;
   HiddenStates our_outputs = states("ours", index + 1);
   run_all(block, block.ours, our_outputs);
-  
 }
 
 std::vector<Fallback> Calibrator::run(const Draft& draft) {

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "calibrate/algebra.h"
-#include "calibrate/knob.h"
 
 namespace bitpress {
 
@@ -40,15 +39,18 @@ Curvature::Curvature(Device& device, std::vector<int32_t> order, size_t tokens)
 std::optional<Curvature> Curvature::of(Device& device, const Site& site, Order order) {
   const std::vector<float> energies = device.to_host(diagonal_of(site.gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
-  Curvature curvature(device, rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())), site.tokens);
+  Curvature curvature(
+      device,
+      rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())),
+      site.tokens);
 
   const Tensor rows = take_rows(device, site.gram, curvature.columns_);
   const Tensor& factor = curvature.factor_ = device.like(rows);
   const Floats diagonal = diagonal_of(factor);
   const Tensor floor = device.filled(factor.rows, 1, typical(energies));
-  // The fewer the tokens, the less they tell about directions in which they happen to be weak.
-  const float least =
-      knob("DAMP", 0.01F) + knob("FEW", 0.25F) * factor.rows / (site.tokens + factor.rows);
+  // Far more than the usual 1%, which fits the calibration text better and other text worse. The
+  // fewer the tokens, the less they tell about directions in which they happen to be weak.
+  const float least = 0.3F + 0.25F * factor.rows / (site.tokens + factor.rows);
   for (const float more : {1.0F, 10.0F, 100.0F}) {
     device.run(rows.rows, kernels::GatherColumns{factor, rows, curvature.columns_.data()});
     device.run(rows.rows,
@@ -69,7 +71,7 @@ Tensor Curvature::corrected(const Tensor& weight, const Tensor& drift) const {
   solve_in_place(*device_, factor_, change);
   Tensor sum = from_sweep(change);
   // A regression on few tokens fits their noise.
-  const float trust = knob("TRUST", 1) * tokens_ / (tokens_ + 2 * order_.size());
+  const float trust = static_cast<float>(tokens_) / (tokens_ + 2 * order_.size());
   device_->run(sum.rows, kernels::Combine{sum, sum, weight, trust});
   return sum;
 }

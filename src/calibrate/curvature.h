@@ -31,8 +31,6 @@ class Curvature {
   // The weight whose outputs on our inputs come nearest to the source's.
   Tensor corrected(const Tensor& weight, const Tensor& drift) const;
 
-  
-
   // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
   // that they leave.
   Tensor sweep(const Tensor& weight, size_t panel_rows,

@@ -1,9 +1,8 @@
 // GPTQ in activation order with static groups, aiming at the source's outputs from our inputs.
 
 #include "calibrate/algebra.h"
-#include "calibrate/layer_fit.h"
 #include "calibrate/grids.h"
-#include "calibrate/knob.h"
+#include "calibrate/layer_fit.h"
 #include "calibrate/methods.h"
 
 namespace bitpress {
@@ -14,7 +13,7 @@ Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
   const kernels::Grid grid = grid_of(job.layer);
   Fitted fitted = plain_steps(device, job, wanted);
   if (has_free_scales(*job.layer.scheme)) {
-    const float narrowest = 1 - knob("NARROW", 1.2F) / std::sqrt(grid.levels + 1);
+    const float narrowest = 1 - 1.2F / std::sqrt(grid.levels + 1);
     device.run(wanted.rows, kernels::SearchSteps{fitted.scales, fitted.lows, wanted,
                                                  curvature.importance(), grid, narrowest});
   }
@@ -23,12 +22,12 @@ Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
   const Indexes group_of = device.from_host(groups);
   const Tensor scales = transpose(device, fitted.scales);
   const Tensor lows = transpose(device, fitted.lows);
-  
+
   fitted.values = curvature.sweep(wanted, 64, [&](const kernels::SweepPanel& panel, size_t first) {
     device.run(kernels::ColumnStrip::count(panel.out),
                kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first});
   });
-  
+
   return fitted;
 }
 

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "calibrate/algebra.h"
-#include "calibrate/knob.h"
 
 namespace bitpress {
 namespace {
@@ -25,18 +24,23 @@ OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tenso
   device.run(costs.rows, kernels::Multiply{costs, costs, diagonal_of(sensitivity)});
   if (!std::isfinite(largest_in(device, costs))) return {};
   const std::vector<int32_t> rows = rising_order(device.to_host(costs));
-  OutputOrder order{device.from_host(rows), device.from_host(places_in(rows)), device.like(sensitivity)};
-  device.run(rows.size(), kernels::GatherColumns{order.factor, take_rows(device, sensitivity, order.rows), order.rows.data()});
+  OutputOrder order{device.from_host(rows), device.from_host(places_in(rows)),
+                    device.like(sensitivity)};
+  device.run(rows.size(),
+             kernels::GatherColumns{order.factor, take_rows(device, sensitivity, order.rows),
+                                    order.rows.data()});
   // Heavy damping: an error that is handed on widens the range that the next rows must cover.
   const Floats diagonal = diagonal_of(order.factor);
   const Tensor floor = device.filled(rows.size(), 1, typical(device.to_host(diagonal)));
-  device.run(rows.size(), kernels::Combine{diagonal, diagonal, floor, 1 + knob("GD", 0.1F), knob("GF", 0.1F)});
+  device.run(rows.size(), kernels::Combine{diagonal, diagonal, floor, 1.1F, 0.1F});
   return factor_in_place(device, order.factor) ? order : OutputOrder();
 }
 
 // The loss is |V E U'|^2 for the errors E, with U the inputs' factor and V the outputs'.
-Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weight, const std::function<Fitted(const Tensor&)>& fit) {
-  const Tensor errors = take_rows(device, weight, order.rows);  // a row's wanted values, until its turn
+Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weight,
+                    const std::function<Fitted(const Tensor&)>& fit) {
+  const Tensor errors =
+      take_rows(device, weight, order.rows);  // a row's wanted values, until its turn
   const size_t step = ceil_div(weight.rows, kTurns);
   Fitted all;
   constexpr std::array kParts{&Fitted::values, &Fitted::scales, &Fitted::lows};
@@ -64,18 +68,21 @@ Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weig
   return all;
 }
 
-Fitted fit_layer(const Block& block, const std::string& module, const Tensor& wanted, const std::function<Fitted(const Tensor&)>& fit) {
+Fitted fit_layer(const Block& block, const std::string& module, const Tensor& wanted,
+                 const std::function<Fitted(const Tensor&)>& fit) {
   const std::optional<Scheme>& scheme = block.targets.at(module).job->layer.scheme;
   const bool rows_share_scales = scheme && scheme->block_rows > 1;
   if (block.sensitivity == nullptr || rows_share_scales) return fit(wanted);
   const Tensor sensitivity = block.sensitivity->of(block.index, module);
-  const OutputOrder order = sensitivity ? order_outputs(block.device(), sensitivity, wanted) : OutputOrder();
+  const OutputOrder order =
+      sensitivity ? order_outputs(block.device(), sensitivity, wanted) : OutputOrder();
   return order.factor ? fit_in_turns(block.device(), order, wanted, fit) : fit(wanted);
 }
 
 }  // namespace
 
-void fit_each_layer(Block& block, Statistics statistics, Curvature::Order order, const RowFit& fit) {
+void fit_each_layer(Block& block, Statistics statistics, Curvature::Order order,
+                    const RowFit& fit) {
   each_site(block, statistics, [&](const Site& site) {
     const std::optional<Curvature> curvature = Curvature::of(block.device(), site, order);
     for (size_t i = 0; i < site.modules.size(); ++i) {
@@ -85,8 +92,11 @@ void fit_each_layer(Block& block, Statistics statistics, Curvature::Order order,
         target.fallback = "its inputs' Hessian is singular, even with damping";
         continue;
       }
-      const Tensor wanted = site.drifts.empty() ? target.source : curvature->corrected(target.source, site.drifts[i]);
-      block.keep(module, fit_layer(block, module, wanted, [&](const Tensor& rows) { return fit(target, rows, *curvature); }));
+      const Tensor wanted =
+          site.drifts.empty() ? target.source : curvature->corrected(target.source, site.drifts[i]);
+      block.keep(module, fit_layer(block, module, wanted, [&](const Tensor& rows) {
+                   return fit(target, rows, *curvature);
+                 }));
     }
   });
 }

@@ -7,8 +7,9 @@ namespace bitpress {
 // Compresses some rows of a target, given the values that they should stand for.
 using RowFit = std::function<Fitted(const Target&, const Tensor& wanted, const Curvature&)>;
 
-// Keeps what `fit` makes of each target that text reaches. Where the block knows how a layer's outputs
-// matter together, its rows go in turns, and each turn also makes up for the errors of those before.
+// Keeps what `fit` makes of each target that text reaches. Where the block knows how a layer's
+// outputs matter together, its rows go in turns, and each turn also makes up for the errors of
+// those before.
 void fit_each_layer(Block& block, Statistics statistics, Curvature::Order order, const RowFit& fit);
 
 }  // namespace bitpress

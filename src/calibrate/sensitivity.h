@@ -8,14 +8,16 @@
 
 namespace bitpress {
 
-// How the model's predictions suffer from an error in the outputs of each layer: the sum of g g' over
-// tokens, for the gradient g of the loss on tokens that the model draws itself. It is kept in files.
+// How the model's predictions suffer from an error in the outputs of each layer: the sum of g g'
+// over tokens, for the gradient g of the loss on tokens that the model draws itself. It is kept in
+// files.
 class Sensitivity {
  public:
   // The name under which a block's own output is measured.
   static constexpr const char* kBlockOutput = "output";
 
-  Sensitivity(const Model& model, std::filesystem::path folder) : model_(model), folder_(std::move(folder)) {}
+  Sensitivity(const Model& model, std::filesystem::path folder)
+      : model_(model), folder_(std::move(folder)) {}
 
   uint64_t disk_bytes(const HiddenStates::Shape& shape) const;
   // Takes the first of these sequences through the whole source, and back.

@@ -1,23 +1,21 @@
 #include "calibrate/statistics.h"
 
 #include <algorithm>
-#include <cmath>
-
 
 #include "base/strings.h"
 #include "calibrate/algebra.h"
-#include "calibrate/knob.h"
 
 namespace bitpress {
 namespace {
-
-
 
 // A site while its sums grow.
 class Tally {
  public:
   Tally(Block& block, Statistics wanted, const Block::Visit& visit)
-      : block_(&block), wanted_(wanted), site_{{visit.module}}, is_in_first_half_(visit.is_in_first_half) {
+      : block_(&block),
+        wanted_(wanted),
+        site_{{visit.module}},
+        is_in_first_half_(visit.is_in_first_half) {
     if (is_expert() && wanted == Statistics::Drifts) wanted_ = Statistics::Gram;
   }
 
@@ -29,13 +27,13 @@ class Tally {
   bool is_reached() const { return site_.tokens != 0; }
 
   void see_source(const Pass::Sight& sight) {
-    source_input_ = weighed(sight.input.value());
+    source_input_ = sight.input.value();
     source_residual_ = sight.residual.value();
   }
 
   void see_ours(const Pass::Sight& sight) {
     Device& device = block_->device();
-    const Tensor x = weighed(sight.input.value());
+    const Tensor& x = sight.input.value();
     site_.tokens += x.rows;
     if (wanted_ == Statistics::Squares) {
       const Tensor squares = device.like(x);
@@ -61,17 +59,6 @@ class Tally {
   }
 
  private:
-  // Later tokens attend to a sequence's first so much that its keys and values count for many.
-  Tensor weighed(const Tensor& x) const {
-    const float weight = knob("FIRST", 1);
-    const bool feeds_attention = is_in_first_half_ && first_module() == block_->visits[0].module;
-    if (!feeds_attention || wanted_ != Statistics::Drifts) return x;
-    Tensor copy = block_->device().copy_of(x);
-    const Floats firsts = copy.reshaped(block_->wanted.shape().length * x.cols).col_range(0, x.cols);
-    block_->device().run(firsts.rows, kernels::Combine{firsts, firsts, {}, std::sqrt(weight)});
-    return copy;
-  }
-
   void add_product(Tensor& sum, const Floats& a, const Floats& b) const {
     if (!sum) sum = block_->device().filled(a.cols, b.cols);
     block_->device().multiply({sum, transposed(a), b, true, 1, Precision::Fast});

@@ -38,7 +38,8 @@ double run_loss(Block& block, std::span<const size_t> sequences, const Tensor& m
 
   device.run(gap.rows, kernels::Combine{gap, output.value(), gap, 1, -1});
   const Tensor slope = metric ? ops.linear(gap, metric).value() : gap;
-  const double loss = std::inner_product(shares.begin(), shares.end(), row_dots(gap, slope).begin(), 0.0);
+  const double loss =
+      std::inner_product(shares.begin(), shares.end(), row_dots(gap, slope).begin(), 0.0);
   if (output.wants_gradient()) {
     device.run(gap.rows, kernels::Multiply{slope, slope, device.from_host(shares, 1)});
     ops.backward(output, slope);

@@ -19,7 +19,7 @@ void Command::add_calibration_flags(CalibratedOptions& options) {
         &options.calibration},
        {"--samples", "N", "Windows of calibration text (128)", &options.samples},
        {"--context", "N", "Tokens in each (512)", &options.context},
-       {"--iters", "N", "Tuning steps for each block (signround 200, best 128)", &options.iters},
+       {"--iters", "N", "Tuning steps for each block (signround 200, best 64)", &options.iters},
        {"--batch", "N", "Windows in each step (signround 8, best 4)", &options.batch},
        {"--seed", "N", "For every random choice (0)", &options.seed}});
 }

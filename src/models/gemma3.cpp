@@ -37,7 +37,8 @@ class Gemma3 : public Architecture {
   Var block(Pass& pass, size_t index, const Var& x) const override {
     const Var mixed = pass.first_half([&] {
       const Var input = pass.norm("input_layernorm", x, norm);
-      const Var attended = is_local_[index] ? attention_(pass, input, &local_rope_, window_) : attention_(pass, input, &global_rope_);
+      const Var attended = is_local_[index] ? attention_(pass, input, &local_rope_, window_)
+                                            : attention_(pass, input, &global_rope_);
       return pass.ops.add(x, pass.norm("post_attention_layernorm", attended, norm));
     });
     const Var fed = mlp_(pass, pass.norm("pre_feedforward_layernorm", mixed, norm));

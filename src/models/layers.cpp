@@ -139,7 +139,8 @@ Var residual_block(Pass& pass, const Var& x, NormStyle norm,
                    const std::function<Var(const Var&)>& mixer,
                    const std::function<Var(const Var&)>& mlp) {
   pass.residual = x;
-  const Var mixed = pass.first_half([&] { return pass.ops.add(x, mixer(pass.norm("input_layernorm", x, norm))); });
+  const Var mixed = pass.first_half(
+      [&] { return pass.ops.add(x, mixer(pass.norm("input_layernorm", x, norm))); });
   pass.residual = mixed;
   return pass.ops.add(mixed, mlp(pass.norm("post_attention_layernorm", mixed, norm)));
 }

@@ -73,7 +73,7 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options,
   const bool is_signround = method == "signround";
   const Json& tuning = int_member(recipe, "iters") == 0 ? Json() : recipe;  // 0 says "no tuning"
   settings.iters =
-      choose_count(options.iters, "--iters", tuning, "iters").value_or(is_signround ? 200 : 128);
+      choose_count(options.iters, "--iters", tuning, "iters").value_or(is_signround ? 200 : 64);
   settings.batch =
       choose_count(options.batch, "--batch", recipe, "batch_size").value_or(is_signround ? 8 : 4);
   if (!is_signround) return settings;

@@ -48,7 +48,7 @@ TEST(Curvature, DampsAMatrixThatIsSlightlyIndefinite) {
                     .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
     return Curvature::of(*device, site, Curvature::Order::ByEnergy).has_value();
   };
-  EXPECT_TRUE(works(1.5F));
+  EXPECT_TRUE(works(2));
   EXPECT_FALSE(works(100));
 }
 

@@ -39,7 +39,6 @@ struct RoundInOrder {
   Grid grid;
   Floats scales, lows;      // [groups, outputs]
   const int32_t* group_of;  // each row
-  
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t item) const {
@@ -49,7 +48,7 @@ struct RoundInOrder {
       float* w = panel.out[k] + strip.first;
       const float* scale = scales[group_of[k]] + strip.first;
       const float* low = lows[group_of[k]] + strip.first;
-      
+
       if (grid.fp8) {
         team.each(strip.size, [&](size_t i) { w[i] = scale[i] * round_to_fp8(w[i] / scale[i]); });
       } else {
