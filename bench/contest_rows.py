@@ -54,11 +54,10 @@ def autoround(bits: int, flags: tuple[str, ...], output: Path) -> Command:
 
 def bitpress(words: str, given_text: bool, output: Path) -> Command:
     command, *flags = words.split()
-    return [
-        *(workspace.BITPRESS, command, workspace.smollm2(), "-o", output, *flags),
-        *("--threads", "1", "--quiet"),
-        *(("--calibration", calibration()) if given_text else ()),
-    ]
+    if given_text:
+        flags += ["--calibration", str(calibration())]
+    flags += ["--threads", "1", "--quiet"]
+    return [workspace.BITPRESS, command, workspace.smollm2(), "-o", output, *flags]
 
 
 def peer_row(bits: int, alg_ext: bool = False) -> Row:

@@ -49,7 +49,7 @@ class Model:
 def encode(values: NDArray[np.float32], dtype: str) -> bytes:
     """Rounds to `dtype`, ties to even."""
     if dtype == "I8":  # at the scale that makes five deviations the largest code
-        return np.clip(np.rint(values * (25 / WEIGHT_STD)), -128, 127).astype("i1").tobytes()
+        return bytes(np.clip(np.rint(values * (25 / WEIGHT_STD)), -128, 127).astype("i1").tobytes())
     if dtype == "BF16":
         bits = values.view(np.uint32)
         return ((bits + (0x7FFF + ((bits >> 16) & 1))) >> 16).astype("<u2").tobytes()
