@@ -42,6 +42,7 @@ struct Summary {
   std::string output;
   std::string format;
   std::string method;
+  std::string calibration;  // the data and the settings, in words; empty without data
   bool dry_run = false;
   double seconds = 0;
   uint64_t source_bytes = 0;

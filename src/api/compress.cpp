@@ -35,6 +35,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
     std::function<void(const Draft&)> prepare;
     if (plan.calibration) {
       add_fallbacks(calibrator.emplace(plan, options).planned_fallbacks());
+      summary.calibration = calibrator->description();
       prepare = [&](const Draft& draft) { add_fallbacks(calibrator->run(draft)); };
     }
     output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
@@ -58,7 +59,8 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
 
 Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {
   const SparseSettings settings = read_request(options);
-  const std::optional<Calibration> calibration = read_calibration(options, settings.mode);
+  std::optional<Calibration> calibration = read_calibration(options, settings.mode);
+  if (calibration) calibration->seed = settings.seed;  // which may be a recipe's
   return write(model, options.component, output, options, [&](const Source& source) {
     Plan plan = plan_sparsify(source, settings, options.ignore);
     plan.calibration = calibration;

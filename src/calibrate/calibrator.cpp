@@ -22,6 +22,9 @@ constexpr Method kMethods[] = {
     {"quantize", "best", best_rounding},  {"sparsify", "wanda", wanda},
     {"sparsify", "sparsegpt", sparsegpt}, {"sparsify", "best", best_pruning}};
 
+constexpr const char* kOutside =
+    "it is not stored as a linear layer of a block that text passes through";
+
 // Null if only the cache's scales need data.
 const Method* method_of(const Plan& plan) {
   for (const Method& method : kMethods) {
@@ -100,6 +103,11 @@ void Calibrator::assign_jobs() {
     }
   }
   outside_ = waiting.size();
+  if (blocks_ > 0) return;
+  fail_file(
+      plan_.source->checkpoint().location().folder(),
+      "no tensor can be calibrated, as for each {}; use a method without data, or another --format",
+      kOutside);
 }
 
 std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) const {
@@ -119,10 +127,30 @@ Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
           count};
 }
 
+std::string Calibrator::description() const {
+  const std::string steps =
+      settings_.iters ? fmt::format("; {} of {} for each block", count_of(*settings_.iters, "step"),
+                                    count_of(*settings_.batch, "window"))
+                      : "";
+  return fmt::format("{} of {} tokens from {}{}; {} of disk while it runs",
+                     count_of(shape_.sequences, "window"), shape_.length,
+                     settings_.text.empty() ? "the model's own text" : settings_.text.string(),
+                     steps, format_bytes(scratch_bytes()));
+}
+
 std::vector<Fallback> Calibrator::planned_fallbacks() const {
-  if (outside_ == 0) return {};
-  return {
-      fallback("it is not stored as a linear layer of a block that text passes through", outside_)};
+  std::vector<Fallback> fallbacks;
+  if (outside_ > 0) fallbacks.push_back(fallback(kOutside, outside_));
+  uint64_t untuned = 0;
+  for (const Jobs& jobs : layers_) {
+    for (const auto& [module, job] : jobs)
+      untuned += plan_.method == "best" && !plan_.sparse && !has_free_scales(*job->layer.scheme);
+  }
+  if (untuned > 0)
+    fallbacks.push_back(
+        {"best without its tuning, which takes only integer weights with float activations",
+         untuned});
+  return fallbacks;
 }
 
 void Calibrator::start(const fs::path& scratch) const {

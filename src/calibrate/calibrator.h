@@ -18,6 +18,7 @@ class Calibrator {
 
   // The disk that the hidden states need beside the output.
   uint64_t scratch_bytes() const;
+  std::string description() const;
   // Those that are known before the work.
   std::vector<Fallback> planned_fallbacks() const;
   // Goes on after the last block that an earlier run finished. Gives the other fallbacks.

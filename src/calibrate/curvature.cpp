@@ -61,7 +61,7 @@ std::optional<Curvature> Curvature::of(Device& device, const Site& site, Order o
 }
 
 Tensor Curvature::importance() const {
-  const Tensor pivots = take_rows(*device_, diagonal_of(factor_), places_).reshaped(order_.size());
+  Tensor pivots = take_rows(*device_, diagonal_of(factor_), places_).reshaped(order_.size());
   device_->run(1, kernels::Multiply{pivots, pivots, pivots});
   return pivots;
 }

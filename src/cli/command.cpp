@@ -13,15 +13,14 @@ void Command::add_component_flag(std::string& component) {
 }
 
 void Command::add_calibration_flags(CalibratedOptions& options) {
-  flags.insert(
-      flags.end(),
-      {{"--calibration", "FILE", "A .txt or .jsonl file (text that the model writes)",
-        &options.calibration},
-       {"--samples", "N", "Windows of calibration text (128)", &options.samples},
-       {"--context", "N", "Tokens in each (512)", &options.context},
-       {"--iters", "N", "Tuning steps for each block (signround 200, best 64)", &options.iters},
-       {"--batch", "N", "Windows in each step (signround 8, best 4)", &options.batch},
-       {"--seed", "N", "For every random choice (0)", &options.seed}});
+  flags.insert(flags.end(),
+               {{"--calibration", "FILE", "A .txt or .jsonl file (text that the model writes)",
+                 &options.calibration},
+                {"--samples", "N", "Windows of calibration text (128)", &options.samples},
+                {"--context", "N", "Tokens in each (512)", &options.context},
+                {"--iters", "N", "Tuning steps for each block (64 for best)", &options.iters},
+                {"--batch", "N", "Windows in each step (4 for best)", &options.batch},
+                {"--seed", "N", "For every random choice (0)", &options.seed}});
 }
 
 void Command::add_writer_flags(WriteOptions& options) {

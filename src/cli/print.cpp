@@ -29,6 +29,7 @@ Json summary_json(const Summary& summary) {
             {"warnings", summary.warnings},
             {"left_out", summary.left_out},
             {"runtimes", runtimes_json(summary.runtimes)}};
+  if (!summary.calibration.empty()) json["calibration"] = summary.calibration;
   for (const TensorGroup& group : summary.groups) {
     json["groups"].push_back({{"action", group.action},
                               {"detail", group.detail},
@@ -109,6 +110,7 @@ void print_summary(const Summary& summary, const Console& console) {
                     format_bytes(group.source_bytes), "->", format_bytes(group.output_bytes)});
   }
   print_table(rows, "lrlrlr");
+  if (!summary.calibration.empty()) fmt::print("Calibration: {}\n", summary.calibration);
   for (const Fallback& fallback : summary.fallbacks) {
     fmt::print("Fallback for {}: {}\n", count_of(fallback.count, "tensor"), fallback.what);
   }

@@ -30,7 +30,8 @@ class Quantize : public Command {
          {"--kv-cache", "fp8", "Also measure scales for an FP8 key and value cache",
           &options_.kv_cache}});
     add_calibration_flags(options_);
-    flags.push_back({"--lr", "X", "The learning rate of signround (1 / iters)", &options_.lr});
+    flags.push_back({"--lr", "X", "For signround, which takes 200 steps of 8 windows (1 / iters)",
+                     &options_.lr});
     add_writer_flags(options_);
   }
 

@@ -78,7 +78,7 @@ class CompressedTensors : public Format {
     const Scheme& scheme = *layer.scheme;
     if (!is_packed(scheme)) return {};
     if (scheme.bits == 4 || (scheme.bits == 8 && scheme.symmetric)) return marlin_support(scheme);
-    const Support groups = marlin_support(scheme);
+    Support groups = marlin_support(scheme);
     if (groups.level != Support::Level::Yes) return groups;
     return {Support::Level::Yes, "this width runs on CUDA with the Humming kernels"};
   }

@@ -29,7 +29,8 @@ void add_settings(const SparseSettings& settings, Json& object) {
   object["skip_prune"] = settings.skip_prune;
   object["skip_slide"] = settings.skip_slide;
   object["skip_compress"] = !settings.compress;
-  if (settings.mode == "random") object["seed"] = settings.seed;
+  if (settings.mode == "random" || (settings.mode != "magnitude" && settings.seed != 0))
+    object["seed"] = settings.seed;
   if (!settings.scheme.empty()) object["scheme"] = settings.scheme;
 }
 

@@ -114,6 +114,8 @@ uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& r
     for (const File& file : files) file.sync();
   };
 
+  if (!finished.empty()) journal.sync(sync_files);  // or a restart would now lose it all
+
   const std::vector<Piece> pieces = pieces_of(plan);
   const uint64_t resumed = source_bytes_of(pieces, finished);
   const fs::path scratch = output.partial() / ".scratch";

@@ -38,12 +38,11 @@ void settle_tied_head(Plan& plan) {
     const bool is_copy = &head != embedding && !head.layout && !embedding->layout &&
                          same_bytes(*head.stored[0], *embedding->stored[0]);
     const bool by_default = job.role.is_usual_in(plan.format->traits().scope);
-    if (job.layer.scheme && !by_default) {
-      untie(plan.config);
-    } else if (is_copy) {
+    const bool is_asked_for = job.layer.scheme && !by_default;
+    if (is_copy && !is_asked_for) {
       job = keep_in_float(head, "copy of the tied embedding");
       job.action = Job::Action::Omit;
-    } else if (&head == embedding) {
+    } else if (is_asked_for || &head == embedding) {
       untie(plan.config);
     }
   }
@@ -87,18 +86,41 @@ void add_cache_scales(Plan& plan) {
 }
 
 // The recipe's other fields, with this run's settings in place of its own.
-Json carried_fields(const Request& request, Plan& plan) {
-  Json carried = request.recipe.carried;
-  if (!request.calibration) return carried;
-  if (member(carried, "enable_alg_ext") == true)
-    plan.warnings.emplace_back("the recipe's enable_alg_ext is ignored; try --method best");
-  if (!carried.is_object()) carried = Json::object();
-  const Json settings = request.calibration->to_json();
+Json carried_fields(const Request& request) {
+  Json carried = request.recipe.carried.is_object() ? request.recipe.carried : Json::object();
+  if (!request.calibration && !needs_data(request.recipe.method)) return carried;
+  Json settings = request.calibration ? request.calibration->to_json() : Json::object();
+  if (request.calibration && !request.calibration->text.empty())
+    settings["dataset"] = request.calibration->text.filename().string();
   for (const char* key :
        {"enable_alg_ext", "dataset", "lr", "minmax_lr", "nsamples", "seqlen", "batch_size", "seed"})
     if (!settings.contains(key)) carried.erase(key);
   carried.update(settings);
   return carried;
+}
+
+void warn_of_calibration(const Request& request, Plan& plan) {
+  if (request.recipe.fp8_kv_cache && !request.fp8_kv_cache)
+    plan.warnings.emplace_back(
+        "the recipe's FP8 cache is left out, as only compressed-tensors holds it");
+  if (!needs_data(request.method)) return;
+  const Json& carried = request.recipe.carried;
+  if (member(carried, "enable_alg_ext") == true)
+    plan.warnings.emplace_back("the recipe's enable_alg_ext is ignored; try --method best");
+  if (const Json& dataset = member(carried, "dataset");
+      !dataset.is_null() && request.calibration->text.empty()) {
+    plan.warnings.push_back(
+        fmt::format("the recipe was calibrated on {}, but this run uses the model's own text; add "
+                    "--calibration to repeat it",
+                    dataset.dump()));
+  }
+  if (std::ranges::any_of(plan.source->weights(),
+                          [](const Weight& weight) { return weight.sparsity.has_value(); })) {
+    plan.warnings.push_back(
+        fmt::format("{} fills in the source's pruned weights; to keep them zero, use --method "
+                    "search, or `bitpress sparsify --scheme`",
+                    request.method));
+  }
 }
 
 }  // namespace
@@ -139,7 +161,8 @@ Plan plan_quantize(const Source& source, const Request& request) {
                     "from the float model if you can",
                     source.format_name()));
   }
-  describe(plan, carried_fields(request, plan));
+  warn_of_calibration(request, plan);
+  describe(plan, carried_fields(request));
   return plan;
 }
 

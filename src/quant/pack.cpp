@@ -76,7 +76,9 @@ HWY_INLINE void unpack_chunk(const uint8_t* packed, int8_t* codes) {
 #pragma GCC unroll 32
   for (size_t i = 0; i < kChunk / 8; ++i) {
     uint64_t eight = 0;
-    std::memcpy(&eight, packed + i * kBits, i * kBits + 8 <= kChunk * kBits / 8 ? 8 : kBits);
+    const size_t bytes_left = kChunk * kBits / 8 - i * kBits;
+    // NOLINTNEXTLINE(bugprone-branch-clone): the two sizes are equal only at 8 bits
+    std::memcpy(&eight, packed + i * kBits, bytes_left >= 8 ? 8 : kBits);
     squeezed[i] = eight;
   }
   const V top_bits = sign_bits<8>();

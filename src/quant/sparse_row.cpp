@@ -213,12 +213,14 @@ bool compress(State& state) {
   return true;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a template's name takes none
 #define BITPRESS_BY_SIZE(kernel)                                        \
   auto kernel##_any(State& state) {                                     \
     const size_t size = dtype_bytes(state.dtype);                       \
     if (size == 1) return kernel<int8_t>(state);                        \
     return size == 2 ? kernel<int16_t>(state) : kernel<int32_t>(state); \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 BITPRESS_BY_SIZE(finite)
 BITPRESS_BY_SIZE(prune)
 BITPRESS_BY_SIZE(has_pattern)

@@ -57,7 +57,7 @@ Json parse_record(std::string_view value) {
 }
 
 std::string shown(const Json& value) {
-  const std::string text = value.dump();
+  std::string text = value.dump();
   if (text.size() <= 40) return text;
   return text.substr(0, whole_characters({text.data(), 40})) + "...";
 }

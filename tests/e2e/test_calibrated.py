@@ -232,3 +232,22 @@ def test_a_family_that_cannot_be_run_is_refused_first(bitpress, tiny_model, tmp_
     config = json.loads((source / "config.json").read_text())
     write_json(source / "config.json", config | {"model_type": "olmo"})
     assert "olmo" in bitpress.refusal(source, out, "--method", "gptq")
+
+
+def test_the_plan_says_what_will_be_done_otherwise(bitpress, data, tiny_model, tmp_path, out):
+    def plan(source, *flags):
+        return bitpress.quantize(source, out, "--dry-run", *flags)
+
+    source = tiny_model("llama")
+    untuned = plan(source, "--method", "best", "--scheme", "W8A8", *data)
+    assert "32 windows of 48 tokens" in untuned["calibration"]
+    assert "without its tuning" in untuned["fallbacks"][-1]["what"]
+
+    bitpress.quantize(source, tmp_path / "first", "--method", "gptq", *data)
+    assert (
+        "add --calibration"
+        in plan(source, "--recipe", tmp_path / "first/config.json")["warnings"][0]
+    )
+
+    bitpress.run("sparsify", source, "-o", tmp_path / "pruned", "--skip-slide")
+    assert "pruned weights" in plan(tmp_path / "pruned", "--method", "gptq")["warnings"][0]
