@@ -105,10 +105,14 @@ std::vector<Passage> worst_passages(const Scores& scores, const Windows& windows
     }
   }
   std::sort(means.rbegin(), means.rend());
-  means.resize(std::min(means.size(), kPassages));
+
   std::vector<Passage> passages;
   for (const auto& [mean, first] : means) {
     const size_t token = first + first / scores.per_window + 1;
+    const auto overlaps = [&](const Passage& shown) {
+      return token < shown.first_token + size && shown.first_token < token + size;
+    };
+    if (passages.size() == kPassages || std::ranges::any_of(passages, overlaps)) continue;
     passages.push_back(
         {token, mean,
          spell(std::span(windows.ids).subspan(token, size), &scores.kl[first], tokenizer)});
