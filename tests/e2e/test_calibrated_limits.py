@@ -53,4 +53,5 @@ def test_memory_does_not_grow_with_depth_or_vocabulary(bitpress, data, tmp_path,
         command = ("quantize", source, "-o", out, "--overwrite", "--method", "best", "--iters", 2)
         return measure.peak_mib(bitpress.command(*command, *data, "--threads", 1))
 
-    assert peak(layers=64, vocab=200_000) < peak(layers=4) + 12
+    # Both vocabularies fill a slice of the head, whose logits are a fixed cost.
+    assert peak(layers=64, vocab=200_000) < peak(layers=4, vocab=8_000) + 12
