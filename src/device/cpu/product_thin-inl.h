@@ -39,7 +39,10 @@ HWY_INLINE void dot_rows(const Product& p, size_t row, size_t col, size_t end) {
     for (size_t r = 0; r < kRows; ++r) sums[r][c] = splat(0);
   }
   const size_t whole = a.cols / kLanes * kLanes;
+  // Weights come from main memory. Each pass over these rows fetches one of the next three.
+  const float* next = p.b.matrix[std::min(col + 3 + row / kRows % 3, p.b.matrix.rows - 1)];
   for (size_t k = 0; k < whole; k += kLanes) {
+    __builtin_prefetch(next + k, 0, 2);
     const VF weights[3] = {load(b[0] + k), load(b[1] + k), load(b[2] + k)};
 #pragma GCC unroll 4
     for (size_t r = 0; r < kRows; ++r) {
