@@ -60,6 +60,12 @@ Tensor take_rows(Device& device, const Floats& x, const Indexes& rows) {
   return out;
 }
 
+Tensor row_dots(Device& device, const Floats& x, const Floats& y) {
+  Tensor dots = device.allocate(x.rows, 1);
+  device.run(x.rows, kernels::RowDots{dots, x, y});
+  return dots;
+}
+
 bool factor_in_place(Device& device, const Floats& matrix) {
   const std::vector<float> before = device.to_host(diagonal_of(matrix));
   for (size_t first = 0; first < matrix.rows; first += kPanelRows) {

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "device/device.h"
 
 namespace bitpress {
@@ -14,6 +11,8 @@ inline Floats diagonal_of(const Floats& square) {
 
 Tensor transpose(Device& device, const Floats& x);
 Tensor take_rows(Device& device, const Floats& x, const Indexes& rows);
+// The dot product of each row of x with that of y, as a column.
+Tensor row_dots(Device& device, const Floats& x, const Floats& y);
 
 // Adds x'x to the upper triangle of `sum`, and a little below it. Mirroring completes the sum.
 void add_upper_gram(Device& device, const Floats& x, const Floats& sum);

@@ -19,8 +19,7 @@ struct OutputOrder {
 };
 
 OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tensor& weight) {
-  const Tensor costs = device.allocate(weight.rows, 1);
-  device.run(costs.rows, kernels::RowDots{costs, weight, weight});
+  const Tensor costs = row_dots(device, weight, weight);
   device.run(costs.rows, kernels::Multiply{costs, costs, diagonal_of(sensitivity)});
   if (!std::isfinite(largest_in(device, costs))) return {};
   const std::vector<int32_t> rows = rising_order(device.to_host(costs));

@@ -24,9 +24,7 @@ HiddenStates::Shape measured_part(HiddenStates::Shape shape) {
 // A few tokens have most of the gradient, and a sum over so few would be mostly chance. So each row
 // is shrunk to about the typical length, if it is longer.
 Tensor tamed(Device& device, const Tensor& gradient) {
-  const Tensor squares = device.allocate(gradient.rows, 1);
-  device.run(gradient.rows, kernels::RowDots{squares, gradient, gradient});
-  std::vector<float> shares = device.to_host(squares);
+  std::vector<float> shares = device.to_host(row_dots(device, gradient, gradient));
   const float usual = typical(shares);
   for (float& share : shares) share = 1 / std::sqrt(share + usual + 1e-30F);
   Tensor rows = device.like(gradient);

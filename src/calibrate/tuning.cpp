@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "calibrate/algebra.h"
+
 namespace bitpress {
 
 Shuffler::Shuffler(size_t sequences, size_t batch, uint64_t seed)
@@ -20,17 +22,12 @@ std::span<const size_t> Shuffler::next() {
 
 double run_loss(Block& block, std::span<const size_t> sequences, const Tensor& metric) {
   Device& device = block.device();
-  const auto row_dots = [&](const Tensor& x, const Tensor& y) {
-    const Tensor dots = device.allocate(x.rows, 1);
-    device.run(x.rows, kernels::RowDots{dots, x, y});
-    return device.to_host(dots);
-  };
   Ops ops(device, Precision::Fast);
   const Var output = block.run(block.ours, ops, sequences);
   const Tensor gap = block.wanted.get(sequences);
   std::vector<float> shares(gap.rows, 1);
   if (metric) {
-    shares = row_dots(gap, gap);
+    shares = device.to_host(row_dots(device, gap, gap));
     for (float& share : shares) share = 1 / std::max(share, 1e-12F);
   }
   const size_t length = block.wanted.shape().length;
@@ -38,8 +35,8 @@ double run_loss(Block& block, std::span<const size_t> sequences, const Tensor& m
 
   device.run(gap.rows, kernels::Combine{gap, output.value(), gap, 1, -1});
   const Tensor slope = metric ? ops.linear(gap, metric).value() : gap;
-  const double loss =
-      std::inner_product(shares.begin(), shares.end(), row_dots(gap, slope).begin(), 0.0);
+  const std::vector<float> losses = device.to_host(row_dots(device, gap, slope));
+  const double loss = std::inner_product(shares.begin(), shares.end(), losses.begin(), 0.0);
   if (output.wants_gradient()) {
     device.run(gap.rows, kernels::Multiply{slope, slope, device.from_host(shares, 1)});
     ops.backward(output, slope);
