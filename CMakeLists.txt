@@ -17,6 +17,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)  # so that the wheel's build reuses this one's work
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} ${CCACHE})
+endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -57,6 +61,7 @@ target_compile_definitions(bitpress_quant PUBLIC
 bitpress_layer(formats bitpress_io bitpress_quant)
 bitpress_layer(plan bitpress_formats)
 bitpress_layer(pipeline bitpress_plan)
+bitpress_layer(budget bitpress_pipeline)
 bitpress_layer(text bitpress_io)
 bitpress_layer(device bitpress_quant)
 # The compiler vectorizes the portable kernels. Unlike rounding, they need not agree to the last bit
@@ -66,7 +71,7 @@ set_source_files_properties(src/device/cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
 bitpress_layer(nn bitpress_device)
 bitpress_layer(models bitpress_nn bitpress_pipeline bitpress_text)
 bitpress_layer(evaluate bitpress_models)
-bitpress_layer(calibrate bitpress_models)
+bitpress_layer(calibrate bitpress_models bitpress_budget)
 bitpress_layer(api bitpress_evaluate bitpress_calibrate)
 target_compile_definitions(bitpress_base PRIVATE BITPRESS_VERSION="${PROJECT_VERSION}")
 add_library(bitpress::bitpress ALIAS bitpress_api)
@@ -89,9 +94,9 @@ if(BITPRESS_TESTS)
   target_compile_definitions(unit_tests PRIVATE BITPRESS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(unit_tests PRIVATE -O1)
 
-  # Small programs that open a layer to the end-to-end tests.
+  # Small programs that open a layer to the end-to-end tests and the benchmarks.
   add_custom_target(test_programs DEPENDS unit_tests)
-  file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.cpp)
+  file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.cpp bench/*.cpp)
   foreach(source ${tool_sources})
     get_filename_component(tool ${source} NAME_WE)
     add_executable(${tool} EXCLUDE_FROM_ALL ${source})

@@ -45,6 +45,9 @@ struct QuantizeOptions : CalibratedOptions {
   std::vector<std::string> include;
   bool quantize_adaln = false;
   std::string kv_cache;
+  std::optional<double> avg_bits;
+  std::optional<uint64_t> size;
+  std::vector<std::string> options;  // each may be a list, with commas
 };
 
 struct SparsifyOptions : CalibratedOptions {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,30 @@ struct RuntimeSupport {
   std::vector<int> tensor_parallel;  // the sizes up to 16 that split it evenly; vLLM only
 };
 
+// How `avg_bits` or `size` was met.
+struct BudgetFit {
+  // For layers that share a scheme.
+  struct Choice {
+    std::string layers;
+    std::string scheme;
+    uint64_t bytes = 0;
+    double loss = 0;
+  };
+  // The best mix for some budget.
+  struct Point {
+    double bits_per_weight = 0;
+    uint64_t bytes = 0;  // of the folder, give or take the changes to its headers and config
+    double loss = 0;
+  };
+
+  // Losses are KL at the model's output, or else a data-free estimate that only compares mixes.
+  bool measured = false;
+  double loss = 0;
+  std::vector<std::string> options;
+  std::vector<Choice> mix;
+  std::vector<Point> curve;
+};
+
 // What a command wrote, or in a dry run would write.
 struct Summary {
   std::string command;
@@ -58,6 +83,7 @@ struct Summary {
   std::vector<std::string> warnings;
   std::vector<std::string> left_out;  // files
   std::vector<RuntimeSupport> runtimes;
+  std::optional<BudgetFit> budget;
 };
 
 }  // namespace bitpress

@@ -3,7 +3,9 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "base/stopwatch.h"
+#include "budget/plan_budget.h"
 #include "calibrate/calibrator.h"
+#include "calibrate/influence.h"
 #include "pipeline/execute.h"
 #include "plan/planners.h"
 
@@ -53,8 +55,18 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
   // A recipe's component means nothing to a model that is no pipeline.
   const bool use_recipes = options.component.empty() &&
                            (!fs::exists(model) || fs::exists(fs::path(model) / "model_index.json"));
-  return write(model, use_recipes ? request.recipe.component : options.component, output, options,
-               [&](const Source& source) { return plan_quantize(source, request); });
+  return write(
+      model, use_recipes ? request.recipe.component : options.component, output, options,
+      [&](const Source& source) {
+        if (!request.budget) return plan_quantize(source, request);
+        std::function<Influence()> measure;
+        if (needs_data(request.method))
+          measure = [&] { return measure_influence(source, *request.calibration, options); };
+        return plan_budget(
+            source, request, options,
+            [&](Plan& plan) { lay_out(plan, options.max_shard_size, model, output.string()); },
+            measure);
+      });
 }
 
 Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {

@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "evaluate/report.h"
 #include "evaluate/statistics.h"
+#include "plan/budget_curve.h"
 
 namespace bitpress {
 namespace {
@@ -111,7 +112,8 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
                   .text = options.text.filename().string(),
                   .evaluation = result,
                   .layers = measure_layers(model, source.get()),
-                  .kl = scores.kl};
+                  .kl = scores.kl,
+                  .budget = read_curve(checkpoint->checkpoint().location().folder())};
     if (source) {
       report.source = {options.against, inspect_source(*original)};
       report.passages = worst_passages(scores, windows, try_tokenizer(tokenizer, options).get());

@@ -72,14 +72,6 @@ void warn_of_growth(const Plan& plan, Summary& summary) {
 
 }  // namespace
 
-void BitCounter::add(const Layer& layer, const Role& role) {
-  if (!role.is_usual_in(scope_)) return;
-  weights_ += layer.rows * layer.cols;
-  for (const Part& part : parts_of(layer)) {
-    if (part.step_rows != Part::kWhole) bytes_ += part.bytes();
-  }
-}
-
 Summary summarize(const Plan& plan, bool list_tensors) {
   const Checkpoint& checkpoint = plan.source->checkpoint();
   Summary summary{
@@ -94,16 +86,13 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   for (const std::string& file : checkpoint.location().side_files) {
     summary.source_bytes += fs::file_size(checkpoint.location().root / file);
   }
-  for (const OutputFile& file : plan.files) summary.output_bytes += file.size;
+  summary.output_bytes = plan.output_bytes();
   add_groups(plan, list_tensors, summary);
 
-  BitCounter counter(plan.format);
   std::vector<const Layer*> layers;
-  for (const Job& job : plan.jobs) {
-    if (job.action != Job::Action::Omit) counter.add(job.layer, job.role);
-    layers.push_back(&job.layer);
-  }
-  summary.bits_per_weight = counter.bits_per_weight();
+  for (const Job& job : plan.jobs) layers.push_back(&job.layer);
+  summary.bits_per_weight = plan.count_bits().bits_per_weight();
+  summary.budget = plan.budget;
   warn_of_growth(plan, summary);
   Loadability loads = where_it_loads(plan.format, layers, plan.config);
   summary.runtimes = std::move(loads.runtimes);

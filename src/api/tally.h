@@ -8,20 +8,6 @@
 
 namespace bitpress {
 
-// Bits for each weight of the layers that a format compresses by default.
-class BitCounter {
- public:
-  explicit BitCounter(const Format* format)
-      : scope_(format ? format->traits().scope : Format::Scope::Linears) {}
-  void add(const Layer& layer, const Role& role);
-  double bits_per_weight() const { return weights_ == 0 ? 0 : 8.0 * bytes_ / weights_; }
-
- private:
-  Format::Scope scope_;
-  uint64_t bytes_ = 0;
-  uint64_t weights_ = 0;
-};
-
 // All that the plan alone can tell.
 Summary summarize(const Plan& plan, bool list_tensors);
 

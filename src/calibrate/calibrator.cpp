@@ -56,22 +56,15 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       run_(run),
       device_(open_device(run)),
       model_(*plan.source, *device_),
+      sample_(model_, settings_, run),
+      shape_(sample_.shape()),
       layers_(model_.blocks()),
       cache_scales_(model_.blocks()) {
-  shape_ = {settings_.samples ? *settings_.samples : kDefaultSamples,
-            choose_context(model_, settings_.context), model_.hidden()};
-  if (!settings_.text.empty()) {
-    windows_ = read_windows(settings_.text, tokenizer_file(*plan.source), model_.vocabulary(),
-                            shape_.length, shape_.sequences * shape_.length);
-    if (windows_.count() < shape_.sequences) {
-      warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
-                            settings_.text.string(), count_of(windows_.count(), "sample"),
-                            shape_.length, shape_.sequences));
-    }
-    shape_.sequences = windows_.count();
+  if (shape_.sequences < sample_.sequences_asked_for()) {
+    warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
+                          settings_.text.string(), count_of(shape_.sequences, "sample"),
+                          shape_.length, sample_.sequences_asked_for()));
   }
-  // Each side has inputs, midpoints and outputs.
-  shape_.resident = 6 * shape_.sequences * shape_.sequence_bytes() <= memory_budget(run) / 2;
   assign_jobs();
 }
 
@@ -155,15 +148,10 @@ std::vector<Fallback> Calibrator::planned_fallbacks() const {
 
 void Calibrator::start(const fs::path& scratch) const {
   fs::create_directories(scratch);
-  const Windows windows = !windows_.ids.empty() ? windows_
-                                                : own_windows(model_, shape_.sequences,
-                                                              shape_.length, settings_.seed, run_);
   HiddenStates states(*device_, states_file(scratch, "", 0), shape_, true);
-  for (const std::vector<size_t>& batch : batches_of(shape_))
-    states.put(batch[0],
-               model_.embed(windows.range(batch[0], batch.size()), {batch.size(), shape_.length}));
+  sample_.embed(states);
   states.file().sync();
-  if (const auto weighed = sensitivity(scratch)) weighed->measure(states, settings_.seed, run_);
+  if (const auto weighed = sensitivity(scratch)) weighed->measure(sample_, settings_.seed, run_);
 }
 
 void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "calibrate/block.h"
-#include "models/sample_text.h"
+#include "calibrate/sample.h"
 #include "pipeline/execute.h"
 
 namespace bitpress {
@@ -41,7 +41,7 @@ class Calibrator {
   const RunOptions& run_;
   std::unique_ptr<Device> device_;
   Model model_;
-  Windows windows_;  // empty until the work starts, if the model writes them
+  Sample sample_;
   HiddenStates::Shape shape_;
   std::vector<Jobs> layers_, cache_scales_;  // of each block
   size_t blocks_ = 0;                        // up to the last with work

@@ -31,13 +31,19 @@ Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
   return fitted;
 }
 
-}  // namespace
-
-void gptq(Block& block, const Calibration& /*settings*/) {
-  fit_each_layer(block, Statistics::Drifts, Curvature::Order::ByEnergy,
+void round_each_layer(Block& block, Statistics statistics) {
+  fit_each_layer(block, statistics, Curvature::Order::ByEnergy,
                  [&](const Target& target, const Tensor& wanted, const Curvature& curvature) {
                    return round_in_order(block.device(), *target.job, wanted, curvature);
                  });
 }
+
+}  // namespace
+
+void gptq(Block& block, const Calibration& /*settings*/) {
+  round_each_layer(block, Statistics::Drifts);
+}
+
+void uncorrected_gptq(Block& block) { round_each_layer(block, Statistics::Gram); }
 
 }  // namespace bitpress

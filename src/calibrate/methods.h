@@ -13,6 +13,8 @@ void sparsegpt(Block& block, const Calibration& settings);
 void best_rounding(Block& block, const Calibration& settings);
 void best_pruning(Block& block, const Calibration& settings);
 
+// GPTQ on the source's inputs alone.
+void uncorrected_gptq(Block& block);
 // SparseGPT that also makes up for the earlier layers' errors.
 void corrected_sparsegpt(Block& block);
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "calibrate/hidden_states.h"
+#include "calibrate/backward.h"
 #include "models/model.h"
 
 namespace bitpress {
@@ -20,8 +20,8 @@ class Sensitivity {
       : model_(model), folder_(std::move(folder)) {}
 
   uint64_t disk_bytes(const HiddenStates::Shape& shape) const;
-  // Takes the first of these sequences through the whole source, and back.
-  void measure(const HiddenStates& embedded, uint64_t seed, const RunOptions& run) const;
+  // Takes the first sequences of some text through the whole source, and back.
+  void measure(const Sample& sample, uint64_t seed, const RunOptions& run) const;
   // [outputs, outputs], or empty for a layer that is not measured.
   Tensor of(size_t block, const std::string& module) const;
 
@@ -29,8 +29,8 @@ class Sensitivity {
   // How many outputs each has.
   std::map<std::string, size_t> measured_in(size_t block) const;
   std::filesystem::path file(size_t block, const std::string& name) const;
-  Tensor head_gradient(const Tensor& states, uint64_t seed) const;
-  void go_back(size_t block, const HiddenStates& inputs, HiddenStates& gradients) const;
+
+  void go_back(const StepBack& step) const;
 
   const Model& model_;
   std::filesystem::path folder_;

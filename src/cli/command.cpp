@@ -32,7 +32,7 @@ void Command::add_writer_flags(WriteOptions& options) {
       {{"--dry-run", "", "Print the plan with exact sizes, and write nothing", &options.dry_run},
        {"--overwrite", "", "Replace OUT once the new one is whole", &options.overwrite},
        {"--max-shard-size", "SIZE", "The most that one file holds (5GB)",
-        Bytes{&options.max_shard_size}}});
+        bytes_into(options.max_shard_size)}});
 }
 
 }  // namespace bitpress::cli

@@ -14,7 +14,7 @@ namespace bitpress::cli {
 
 // A size such as 5GB.
 struct Bytes {
-  uint64_t* value;
+  std::function<void(uint64_t)> set;
 };
 
 struct Flag {
@@ -28,6 +28,11 @@ struct Flag {
   Target target;
   bool required = false;
 };
+
+template <class T>
+Bytes bytes_into(T& target) {
+  return {[&target](uint64_t bytes) { target = bytes; }};
+}
 
 // A command's flags point into the object, and run() reads them there.
 class Command {

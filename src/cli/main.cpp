@@ -16,9 +16,8 @@ struct AddOption {
   CLI::Option* operator()(bool* target) const {
     return app.add_flag(flag.names, *target, flag.help);
   }
-  CLI::Option* operator()(Bytes target) const {
-    return with<std::string>(
-        [target](const std::string& text) { *target.value = parse_bytes(text); });
+  CLI::Option* operator()(const Bytes& target) const {
+    return with<std::string>([target](const std::string& text) { target.set(parse_bytes(text)); });
   }
   CLI::Option* operator()(std::filesystem::path* target) const {
     return with<std::string>([target](const std::string& text) { *target = text; });
@@ -48,7 +47,7 @@ void add_command(CLI::App& app, Command& command, Console& console, std::string&
       {{"--json", "", "Print the result as JSON", &console.json},
        {"-q,--quiet", "", "Print no progress, and no summary of what was written", &console.quiet},
        {"--threads", "N", "Threads to use (all cores)", &run.threads},
-       {"--memory", "SIZE", "Memory to stay within (half of what is free)", Bytes{&run.memory}},
+       {"--memory", "SIZE", "Memory to stay within (half of what is free)", bytes_into(run.memory)},
        {"--device", "DEVICE", "auto or cpu", &device}});
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
   // An unset shell variable must not pass for "use the default".

@@ -30,6 +30,7 @@ Json summary_json(const Summary& summary) {
             {"left_out", summary.left_out},
             {"runtimes", runtimes_json(summary.runtimes)}};
   if (!summary.calibration.empty()) json["calibration"] = summary.calibration;
+  if (summary.budget) json["budget"] = budget_json(*summary.budget);
   for (const TensorGroup& group : summary.groups) {
     json["groups"].push_back({{"action", group.action},
                               {"detail", group.detail},
@@ -110,6 +111,7 @@ void print_summary(const Summary& summary, const Console& console) {
                     format_bytes(group.source_bytes), "->", format_bytes(group.output_bytes)});
   }
   print_table(rows, "lrlrlr");
+  if (summary.budget) print_budget(*summary.budget, summary.dry_run);
   if (!summary.calibration.empty()) fmt::print("Calibration: {}\n", summary.calibration);
   for (const Fallback& fallback : summary.fallbacks) {
     fmt::print("Fallback for {}: {}\n", count_of(fallback.count, "tensor"), fallback.what);

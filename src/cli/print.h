@@ -16,6 +16,9 @@ void print_json(const Json& value);
 Json runtimes_json(const std::vector<RuntimeSupport>& runtimes);
 void print_runtimes(const std::vector<RuntimeSupport>& runtimes);
 
+Json budget_json(const BudgetFit& fit);
+void print_budget(const BudgetFit& fit, bool with_curve);
+
 void print_summary(const Summary& summary, const Console& console);
 
 }  // namespace bitpress::cli

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "text/tokenizer.h"
 
@@ -33,6 +34,9 @@ td { text-align: center; min-width: 20px; border-radius: 2px }
 .bars div { flex: 1; position: relative; display: flex; align-items: end }
 .bars i { flex: 1; background: rgba(var(--calm), .75) }
 .bars small { position: absolute; top: 100%; left: 0; font-size: 11px; white-space: nowrap }
+svg { font-size: 11px; fill: var(--soft); text-anchor: middle }
+svg path { fill: none; stroke: rgb(var(--calm)); stroke-width: 2 }
+svg line { stroke: rgb(var(--alarm)); stroke-dasharray: 4 }
 blockquote { margin: 0 0 12px; padding: 2px 12px; border-left: 3px solid var(--line);
   white-space: pre-wrap; unicode-bidi: isolate }
 )";
@@ -92,6 +96,30 @@ std::string bar_chart(const std::vector<Bar>& bars, std::string_view top) {
                          escape(bar.hint), percent, escape(bar.label));
   }
   return chart + "</div>\n";
+}
+
+std::string line_chart(const std::vector<Dot>& dots, const Dot& mark) {
+  const double top = std::ranges::max(dots, {}, &Dot::y).y + 1e-300;
+  const double bottom = std::max(std::ranges::min(dots, {}, &Dot::y).y, 1e-5 * top);
+  const auto left = [&](double x) {
+    return 40 + 920 * (x - dots.front().x) / std::max(dots.back().x - dots.front().x, 1e-9);
+  };
+  std::string path;
+  std::string marks;
+  for (const Dot& dot : dots) {
+    const double down =
+        40 + 150 * std::log(top / std::max(dot.y, bottom)) / std::log(1.001 * top / bottom);
+    path += fmt::format("{}{:.1f} {:.1f}", path.empty() ? 'M' : 'L', left(dot.x), down);
+    marks += fmt::format(
+        R"(<circle cx="{0:.1f}" cy="{1:.1f}" r="3"/><text x="{0:.1f}" y="{1:.1f}" dx="12" dy="-8">{2}</text>)"
+        R"(<text x="{0:.1f}" y="215">{3:.2f}</text>)",
+        left(dot.x), down, escape(dot.label), dot.x);
+  }
+  return fmt::format(
+      R"(<svg viewBox="0 0 1000 220"><path d="{0}"/>{1}<line x1="{2:.1f}" x2="{2:.1f}" y1="16" y2="200"/>)"
+      R"(<text x="{2:.1f}" y="11">{3}</text></svg>)"
+      "\n",
+      path, marks, left(mark.x), escape(mark.label));
 }
 
 }  // namespace bitpress::html

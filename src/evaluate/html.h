@@ -29,4 +29,12 @@ struct Bar {
 // `top` is written at the height of the largest value.
 std::string bar_chart(const std::vector<Bar>& bars, std::string_view top);
 
+struct Dot {
+  double x = 0;
+  double y = 0;
+  std::string label;
+};
+// A line through the dots, which rise in x, and an upright `mark`. The y axis is logarithmic.
+std::string line_chart(const std::vector<Dot>& dots, const Dot& mark);
+
 }  // namespace bitpress::html

@@ -85,6 +85,17 @@ std::string bits_map(const std::vector<LayerLoss>& layers) {
          });
 }
 
+std::string budget_chart(const BudgetFit& fit, double bits_per_weight) {
+  std::vector<html::Dot> dots;
+  for (const BudgetFit::Point& point : fit.curve)
+    dots.push_back({point.bits_per_weight, point.loss, fmt::format("{:.2g}", point.loss)});
+  return html::heading(
+             "Loss by budget",
+             fmt::format("The {} of the best mix at each number of bits per weight.",
+                         fit.measured ? "predicted KL" : "loss, estimated without data,")) +
+         html::line_chart(dots, {bits_per_weight, 0, "this model"});
+}
+
 std::string error_map(const std::vector<LayerLoss>& layers) {
   double least = 1;
   double most = 0;
@@ -162,6 +173,7 @@ std::string quotations(const std::vector<Passage>& passages) {
 
 std::string to_html(const Report& report) {
   std::string body = introduction(report) + cards(report) + bits_map(report.layers);
+  if (report.budget) body += budget_chart(*report.budget, report.model.inspection.bits_per_weight);
   if (const auto& loss = report.evaluation.comparison) {
     body += error_map(report.layers) + block_chart(loss->block_errors) + kl_chart(report.kl) +
             quotations(report.passages);

@@ -22,6 +22,7 @@ struct Report {
   std::vector<LayerLoss> layers;
   std::vector<float> kl;  // of each token
   std::vector<Passage> passages;
+  std::optional<BudgetFit> budget;  // if the model was mixed to one
 };
 
 // One self-contained page.

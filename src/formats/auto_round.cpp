@@ -124,7 +124,7 @@ Json extra_config(const Contents& contents, const std::set<std::string>& blocks)
     const bool implied = scheme && in_blocks && entry.usual &&
                          same_rounding(*scheme, contents.scheme) &&
                          !extends_one_of(entry.module, in_float);
-    if (implied) continue;
+    if (implied || (!scheme && !in_blocks && !contents.names_outer_floats)) continue;
     append(extra, entry.module, entry_for(scheme, contents.scheme));
     // vLLM looks a layer's experts up under this one name.
     const std::string experts = experts_of(entry.module);

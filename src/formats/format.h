@@ -46,7 +46,9 @@ struct Contents {
   };
 
   std::vector<Entry> entries;
-  Scheme scheme;  // the commonest
+  Scheme scheme;  // the preferred one if any layer has it, else the commonest
+  std::optional<Scheme> preferred;
+  bool names_outer_floats = true;  // the layers in float outside the compressed blocks
   std::string method;
   Json carried;
   std::string source_name;

@@ -7,6 +7,7 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "io/fingerprint.h"
+#include "io/user_cache.h"
 #include "models/decoder.h"
 #include "text/corpus.h"
 
@@ -45,26 +46,13 @@ std::vector<int32_t> write_text(const Model& model, size_t count, size_t length,
   return ids;
 }
 
-fs::path cache_folder() {
-  const char* cache = std::getenv("XDG_CACHE_HOME");
-  if (cache != nullptr && *cache != '\0') return fs::path(cache) / "bitpress";
-  const char* home = std::getenv("HOME");
-  return home != nullptr ? fs::path(home) / ".cache/bitpress" : fs::path();
-}
-
-// Empty unless the file holds `count` valid ids.
-std::vector<int32_t> read_cached(const fs::path& file, size_t count, size_t vocabulary) {
+// Empty unless the bytes are `count` valid ids.
+std::vector<int32_t> stored_ids(std::string_view bytes, size_t count, size_t vocabulary) {
+  if (bytes.size() != count * sizeof(int32_t)) return {};
   std::vector<int32_t> ids(count);
-  std::error_code absent;
-  if (fs::file_size(file, absent) != count * sizeof(int32_t)) return {};
-  File(file, File::Mode::Read).read(0, ids.data(), count * sizeof(int32_t));
+  std::memcpy(ids.data(), bytes.data(), bytes.size());
   const auto is_valid = [&](int32_t id) { return static_cast<size_t>(id) < vocabulary; };
   return std::all_of(ids.begin(), ids.end(), is_valid) ? ids : std::vector<int32_t>();
-}
-
-void write_cached(const fs::path& file, std::span<const int32_t> ids) {
-  fs::create_directories(file.parent_path());
-  replace_file(file, {reinterpret_cast<const char*>(ids.data()), ids.size_bytes()});
 }
 
 }  // namespace
@@ -102,17 +90,15 @@ Windows own_windows(const Model& model, size_t count, size_t length, uint64_t se
   Fingerprint key;
   key.add(fmt::format("{} {} {} {}", version(), count, length, seed));
   key.add(model.source().checkpoint());
-  const fs::path folder = cache_folder();
-  const fs::path file = folder / "text" / (key.hex() + ".i32");
-  Windows windows{{}, length};
-  if (!folder.empty()) windows.ids = read_cached(file, count * length, model.vocabulary());
+  const std::string name = "text/" + key.hex() + ".i32";
+  Windows windows{stored_ids(read_cached(name).value_or(""), count * length, model.vocabulary()),
+                  length};
   if (!windows.ids.empty()) return windows;
   windows.ids = write_text(model, count, length, seed, run);
-  try {
-    if (!folder.empty()) write_cached(file, windows.ids);
-  } catch (const std::exception& error) {
-    warn(run, fmt::format("the model's text was not cached: {}", error.what()));
-  }
+  write_cached(
+      name,
+      {reinterpret_cast<const char*>(windows.ids.data()), windows.ids.size() * sizeof(int32_t)},
+      "the model's text", run);
   return windows;
 }
 

@@ -138,6 +138,12 @@ std::vector<Choice> choose_schemes(const Request& request, Plan& plan) {
   for (const Pattern& pattern : request.include)
     apply_include(pattern, request, choices, *plan.source);
   for (const Pattern& pattern : request.ignore) apply_ignore(pattern, choices, *plan.source);
+  for (Choice& choice : choices) {
+    const auto chosen = request.mix.find(choice.layer.name);
+    if (chosen == request.mix.end()) continue;
+    choice.layer.scheme = chosen->second;
+    choice.reason = "left in float by the budget";
+  }
   return choices;
 }
 

@@ -9,8 +9,6 @@
 namespace bitpress {
 namespace {
 
-constexpr std::array<size_t, 3> kGroupSizes{128, 64, 32};
-
 bool has_whole_groups(const Layer& layer) {
   return layer.cols % layer.scheme->group_cols(layer.cols) == 0;
 }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "plan/budget_curve.h"
 #include "plan/planners.h"
 
 namespace bitpress {
@@ -63,11 +64,14 @@ OutputFile place_tensors(std::vector<Slot>& slots, size_t file_index) {
   return file;
 }
 
-void add_document(Plan& plan, const std::string& name, const Json& content) {
-  std::string text = dump_json(content);
+void add_text(Plan& plan, const std::string& name, std::string text) {
   const uint64_t size = text.size();
   plan.files.push_back(
       {plan.source->checkpoint().location().in_folder(name), size, std::move(text)});
+}
+
+void add_document(Plan& plan, const std::string& name, const Json& content) {
+  add_text(plan, name, dump_json(content));
 }
 
 void add_shards(Plan& plan, uint64_t max_shard_size) {
@@ -94,7 +98,7 @@ void add_shards(Plan& plan, uint64_t max_shard_size) {
 
 void add_side_files(Plan& plan) {
   const Location& location = plan.source->checkpoint().location();
-  std::set<std::string> replaced;
+  std::set<std::string> replaced{location.in_folder(std::string(kCurveFile))};
   if (!plan.keeps_manifest)
     replaced.insert(plan.source->manifest().files.begin(), plan.source->manifest().files.end());
   if (fs::exists(location.folder() / kSparseConfigFile)) {
@@ -131,6 +135,7 @@ void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
   for (const auto& [name, content] : plan.documents) add_document(plan, name, content);
   if (plan.config != plan.source->checkpoint().config())
     add_document(plan, "config.json", plan.config);
+  if (plan.budget) add_text(plan, std::string(kCurveFile), curve_text(*plan.budget));
   add_side_files(plan);
 }
 

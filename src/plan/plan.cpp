@@ -11,6 +11,20 @@ void Plan::count_fallback(const std::string& what, uint64_t count) {
   known->count += count;
 }
 
+BitCounter Plan::count_bits() const {
+  BitCounter counter(format);
+  for (const Job& job : jobs) {
+    if (job.action != Job::Action::Omit) counter.add(job.layer, job.role);
+  }
+  return counter;
+}
+
+uint64_t Plan::output_bytes() const {
+  uint64_t bytes = 0;
+  for (const OutputFile& file : files) bytes += file.size;
+  return bytes;
+}
+
 Plan start_plan(const Source& source, std::string command) {
   source.require_decodable();
   Plan plan{
@@ -29,14 +43,13 @@ Job keep_in_float(const Weight& weight, std::string reason) {
   return {action, std::move(matrix.layer), matrix.view, weight.role, std::move(reason)};
 }
 
-void describe(Plan& plan, const Json& carried) {
+void describe(Plan& plan, Contents contents) {
   const Source& source = *plan.source;
   const Format& format = *plan.format;
   const Location& location = source.checkpoint().location();
-  Contents contents{.method = plan.method,
-                    .carried = carried,
-                    .source_name = location.name,
-                    .component = location.component};
+  contents.method = plan.method;
+  contents.source_name = location.name;
+  contents.component = location.component;
   const bool any_asymmetric = std::any_of(plan.jobs.begin(), plan.jobs.end(), [](const Job& job) {
     return job.layer.scheme && !job.layer.scheme->symmetric;
   });
@@ -49,7 +62,10 @@ void describe(Plan& plan, const Json& carried) {
     if (layer.scheme) {
       layer.layout = format.layout(*layer.scheme, any_asymmetric);
       contents.adaln_quantized |= job.role.kind == Role::Kind::AdaLn;
-      if (const size_t count = ++uses[scheme_name(*layer.scheme)]; count > most_uses) {
+      const bool is_preferred =
+          contents.preferred && same_rounding(*contents.preferred, *layer.scheme);
+      if (const size_t count = is_preferred ? SIZE_MAX : ++uses[scheme_name(*layer.scheme)];
+          count > most_uses) {
         most_uses = count;
         contents.scheme = *layer.scheme;
       }

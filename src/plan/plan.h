@@ -7,6 +7,7 @@
 
 #include "bitpress/summary.h"
 #include "formats/slidesparse.h"
+#include "plan/bit_counter.h"
 #include "plan/calibration.h"
 #include "plan/matrices.h"
 #include "plan/source.h"
@@ -63,6 +64,7 @@ struct Plan {
   bool keeps_manifest = false;            // the source's still holds
   std::optional<SparseSettings> sparse;
   std::optional<Calibration> calibration;
+  std::optional<BudgetFit> budget;
   std::vector<Fallback> fallbacks;
   std::vector<std::string> warnings;
 
@@ -70,6 +72,8 @@ struct Plan {
   std::vector<OutputFile> files;
 
   void count_fallback(const std::string& what, uint64_t count = 1);
+  BitCounter count_bits() const;
+  uint64_t output_bytes() const;  // once it is laid out
 };
 
 // A plan without jobs, whose config is the source's without its manifest.
@@ -79,7 +83,8 @@ Plan start_plan(const Source& source, std::string command);
 Job keep_in_float(const Weight& weight, std::string reason);
 
 // Gives each layer that has a scheme the layout of the plan's format, and adds its manifests.
-void describe(Plan& plan, const Json& carried);
+// `contents` brings what the plan does not know: the carried fields, and a recipe's preferences.
+void describe(Plan& plan, Contents contents);
 
 // Shares the jobs out to shards, and lists every file. A report records the two names.
 void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,

@@ -80,7 +80,7 @@ Plan plan_convert(const Source& source, const Format& format) {
               source.format_name() == "slidesparse" ? "dequantize" : "quantize");
   }
   if (has_modules) check_fused(plan);
-  describe(plan, nullptr);
+  describe(plan, {});
   return plan;
 }
 

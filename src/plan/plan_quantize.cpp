@@ -99,6 +99,14 @@ Json carried_fields(const Request& request) {
   return carried;
 }
 
+bool keeps_to_its_blocks(const Recipe& recipe) {
+  const auto is_inside = [&](const Rule& rule) {
+    return std::ranges::any_of(
+        recipe.blocks, [&](const std::string& block) { return rule.key.starts_with(block); });
+  };
+  return !recipe.blocks.empty() && std::ranges::all_of(recipe.rules, is_inside);
+}
+
 void warn_of_calibration(const Request& request, Plan& plan) {
   if (request.recipe.fp8_kv_cache && !request.fp8_kv_cache)
     plan.warnings.emplace_back(
@@ -162,7 +170,9 @@ Plan plan_quantize(const Source& source, const Request& request) {
                     source.format_name()));
   }
   warn_of_calibration(request, plan);
-  describe(plan, carried_fields(request));
+  describe(plan, {.preferred = request.with_flags(request.recipe.scheme),
+                  .names_outer_floats = !keeps_to_its_blocks(request.recipe),
+                  .carried = carried_fields(request)});
   return plan;
 }
 

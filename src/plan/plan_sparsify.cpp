@@ -128,7 +128,7 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings,
   }
   if (settings.bitnet || !settings.scheme.empty()) {
     plan.format = request.format;
-    describe(plan, nullptr);
+    describe(plan, {});
   }
   return plan;
 }

@@ -93,6 +93,7 @@ Request read_request(const QuantizeOptions& options) {
                              (request.scheme && request.scheme->names_group_size);
   request.quantize_adaln = options.quantize_adaln || request.recipe.quantize_adaln;
   request.with_flags(request.recipe.scheme);
+  request.budget = read_budget(options, request);
   return request;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "bitpress/compress.h"
@@ -11,6 +13,16 @@
 #include "plan/pattern.h"
 
 namespace bitpress {
+
+// A limit on the output, and the schemes to meet it with.
+struct Budget {
+  std::optional<double> avg_bits;
+  std::optional<uint64_t> size;
+  // Of each option's schemes, a layer is offered the first whose groups fit it.
+  std::vector<std::vector<Scheme>> options;
+  bool allows_float = false;
+  bool names_options = false;
+};
 
 // What `quantize` was asked for: the flags over the recipe over the defaults. Needs no model.
 struct Request {
@@ -23,6 +35,9 @@ struct Request {
   bool quantize_adaln = false;
   bool fp8_kv_cache = false;
   std::optional<Calibration> calibration;
+  std::optional<Budget> budget;
+  // By layer name, what a budget has chosen in place of the schemes above; unset for float.
+  std::unordered_map<std::string, std::optional<Scheme>> mix;
 
   // From the flags.
   std::optional<NamedScheme> scheme;
@@ -33,6 +48,12 @@ struct Request {
   // A recipe's scheme after the flags; a usage error if the format cannot hold it.
   Scheme with_flags(Scheme from_recipe) const;
 };
+
+// The group sizes that runtimes' kernels take.
+constexpr std::array<size_t, 3> kGroupSizes{128, 64, 32};
+
+// Nothing without --avg-bits or --size. `request` must have its format.
+std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request);
 
 Request read_request(const QuantizeOptions& options);
 SparseSettings read_request(const SparsifyOptions& options);

@@ -1,0 +1,101 @@
+#include "budget/menu.h"
+
+#include <algorithm>
+#include <map>
+
+#include "plan/bit_counter.h"
+
+namespace bitpress {
+namespace {
+
+bool holds_whole_groups(const LayerSet& set, const Scheme& scheme) {
+  return std::ranges::all_of(set.jobs, [&](const Job* job) {
+    return job->layer.cols % scheme.group_cols(job->layer.cols) == 0;
+  });
+}
+
+bool suits_kernels(const LayerSet& set) {
+  return std::ranges::all_of(set.jobs, [](const Job* job) {
+    return job->layer.rows % 32 == 0 && job->layer.cols % 32 == 0;
+  });
+}
+
+std::vector<std::optional<Scheme>> schemes_for(const LayerSet& set, const Request& request) {
+  std::vector<std::optional<Scheme>> schemes;
+  const bool pads = !request.format->traits().has_modules;
+  if (!pads && !suits_kernels(set)) return {};
+  for (const std::vector<Scheme>& alternatives : request.budget->options) {
+    const auto fitting = std::ranges::find_if(alternatives, [&](const Scheme& scheme) {
+      return pads || holds_whole_groups(set, scheme);
+    });
+    if (fitting != alternatives.end()) schemes.emplace_back(*fitting);
+  }
+  if (request.budget->allows_float) schemes.emplace_back();
+  // The planner will refuse this, and name the sizes that fit.
+  if (schemes.empty()) schemes.emplace_back(request.budget->options[0][0]);
+  return schemes;
+}
+
+LayerSet::Option price(const LayerSet& set, const std::optional<Scheme>& scheme,
+                       const Format& format) {
+  LayerSet::Option option{scheme};
+  BitCounter counter(&format);
+  for (const Job* job : set.jobs) {
+    Layer layer = job->layer;
+    layer.scheme = scheme;
+    layer.layout = nullptr;
+    if (scheme) {
+      layer.scheme->scale_dtype = format.scale_dtype(layer, {});
+      layer.layout = format.layout(*layer.scheme, !scheme->symmetric);
+    }
+    counter.add(layer, job->role);
+    for (const Part& part : parts_of(layer)) option.bytes += part.bytes();
+  }
+  option.counted_bytes = counter.bytes();
+  return option;
+}
+
+// "layers.0.self_attn.q_proj+k_proj+v_proj"
+std::string name_of(const LayerSet& set) {
+  std::string name = set.jobs[0]->layer.module();
+  if (set.jobs.size() > 1 && !experts_of(name).empty()) return experts_of(name);
+  for (size_t i = 1; i < set.jobs.size(); ++i) {
+    const std::string module = set.jobs[i]->layer.module();
+    name += "+" + module.substr(module.rfind('.') + 1);
+  }
+  return name;
+}
+
+}  // namespace
+
+std::vector<LayerSet> list_layer_sets(const Plan& plan, const Request& request) {
+  std::vector<LayerSet> sets;
+  std::map<std::string, size_t> places;
+  for (const Job& job : plan.jobs) {
+    if (job.action != Job::Action::Quantize) continue;
+    const std::string fused =
+        plan.format->traits().has_modules ? fused_set_of(job.layer.module()) : "";
+    const auto [place, is_new] =
+        places.emplace(fused.empty() ? job.layer.name : fused, sets.size());
+    if (is_new) sets.emplace_back();
+    sets[place->second].jobs.push_back(&job);
+  }
+  for (LayerSet& set : sets) {
+    set.name = name_of(set);
+    for (const std::optional<Scheme>& scheme : schemes_for(set, request))
+      set.options.push_back(price(set, scheme, *plan.format));
+  }
+  return sets;
+}
+
+std::vector<LayerSet> without_narrow_options(std::vector<LayerSet> sets) {
+  const auto is_narrow = [](const LayerSet::Option& option) {
+    return option.scheme && option.scheme->bits < 4;
+  };
+  for (LayerSet& set : sets) {
+    if (!std::ranges::all_of(set.options, is_narrow)) std::erase_if(set.options, is_narrow);
+  }
+  return sets;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,219 @@
+#include "budget/plan_budget.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "budget/knapsack.h"
+#include "plan/planners.h"
+
+namespace bitpress {
+namespace {
+
+constexpr size_t kCurvePoints = 12;
+
+// An option for each set.
+using Mix = std::vector<size_t>;
+
+// A request under which every layer fits, so that its plan shows which are to be compressed.
+Request with_whole_rows(Request request) {
+  request.scheme = {{.group_size = kPerRow}, true};
+  request.group_size.reset();
+  request.names_group_size = true;
+  return request;
+}
+
+class Fitter {
+ public:
+  Fitter(const Source& source, const Request& request, const std::function<void(Plan&)>& lay_out)
+      : source_(source),
+        budget_(*request.budget),
+        lay_out_(lay_out),
+        request_(with_whole_rows(request)),
+        candidates_(plan_quantize(source, request_)),
+        counter_(candidates_.count_bits()),
+        limit_(find_limit()) {
+    fit_.measured = needs_data(request.method);
+    fit_.curve.resize(kCurvePoints);
+    for (LayerSet& set : list_layer_sets(candidates_, request)) {
+      for (const Job* job : set.jobs) request_.mix[job->layer.name].reset();
+      odd_layers_ += set.options.empty() ? set.jobs.size() : 0;
+      if (!set.options.empty()) sets_.push_back(std::move(set));
+    }
+    if (const Plan smallest = plan_of(smallest_mix()); spent(smallest) > limit_) refuse(smallest);
+    if (budget_.names_options || !request.format->traits().has_modules) return;
+    // Runtimes' common kernels start at 4 bits.
+    std::vector<LayerSet> all = std::exchange(sets_, without_narrow_options(sets_));
+    if (spent(plan_of(smallest_mix())) > limit_) sets_ = std::move(all);
+  }
+
+  Plan fit(const Influence& influence, const RunOptions& run) {
+    predict_losses(source_, sets_, influence, run);
+    const Mix mix = use_slack(solve());
+    Plan plan = plan_of(mix);
+    describe_fit(mix, plan);
+    if (odd_layers_ > 0)
+      plan.count_fallback("left in float for a side that 32 does not divide", odd_layers_);
+    return plan;
+  }
+
+ private:
+  int64_t find_limit() const {
+    if (budget_.size) return std::min<uint64_t>(*budget_.size, INT64_MAX);
+    if (counter_.bytes() == 0) fail_usage("no layer here counts towards --avg-bits; use --size");
+    auto limit = static_cast<int64_t>(*budget_.avg_bits / counter_.bits_per_weight(1)) + 1;
+    while (counter_.bits_per_weight(limit) > *budget_.avg_bits) --limit;
+    return limit;
+  }
+
+  int64_t cost(const LayerSet::Option& option) const {
+    return budget_.size ? option.bytes : option.counted_bytes;
+  }
+  int64_t spent(const Plan& plan) const {
+    return budget_.size ? plan.output_bytes() : plan.count_bits().bytes();
+  }
+
+  template <class Field>
+  auto total(const Mix& mix, Field field) const {
+    std::decay_t<std::invoke_result_t<Field, LayerSet::Option&>> sum = 0;
+    for (size_t i = 0; i < mix.size(); ++i) sum += std::invoke(field, sets_[i].options[mix[i]]);
+    return sum;
+  }
+  int64_t cost(const Mix& mix) const {
+    return total(mix, [this](const LayerSet::Option& option) { return cost(option); });
+  }
+
+  Mix smallest_mix() const {
+    Mix mix;
+    for (const LayerSet& set : sets_) {
+      mix.push_back(std::ranges::min_element(set.options, {}, &LayerSet::Option::bytes) -
+                    set.options.begin());
+    }
+    return mix;
+  }
+
+  Mix best_mix(int64_t capacity) const {
+    std::vector<std::vector<Offer>> groups(sets_.size());
+    for (size_t i = 0; i < sets_.size(); ++i) {
+      for (const LayerSet::Option& option : sets_[i].options)
+        groups[i].push_back({cost(option), option.loss});
+    }
+    return solve_knapsack(groups, capacity);
+  }
+
+  Plan plan_of(const Mix& mix) {
+    for (size_t i = 0; i < mix.size(); ++i) {
+      for (const Job* job : sets_[i].jobs)
+        request_.mix[job->layer.name] = sets_[i].options[mix[i]].scheme;
+    }
+    Plan plan = plan_quantize(source_, request_);
+    plan.budget = fit_;
+    lay_out_(plan);
+    return plan;
+  }
+
+  [[noreturn]] void refuse(const Plan& smallest) const {
+    const uint64_t bytes = smallest.output_bytes();
+    const double bits = std::ceil(smallest.count_bits().bits_per_weight() * 1000) / 1000;
+    fail("no mix is that small: the least that works is {}, which makes {}. For less, {}",
+         budget_.size ? fmt::format("--size {}", bytes) : fmt::format("--avg-bits {}", bits),
+         budget_.size ? fmt::format("{} and {} bits per weight", format_bytes(bytes), bits)
+                      : format_bytes(bytes),
+         budget_.names_options ? "add narrower --options"
+         : request_.format->traits().has_modules && budget_.size
+             ? "use --format groupwise-int, which also compresses the embedding"
+             : "name larger groups in --options, as in W2G-1");
+  }
+
+  // Headers and configs also change with the mix, so each solution is laid out and checked.
+  Mix solve() {
+    Mix mix = smallest_mix();
+    const int64_t least = cost(mix);
+    for (int64_t over = spent(plan_of(mix)) - limit_, capacity = least - over; capacity >= least;
+         capacity = cost(mix) - over) {
+      mix = best_mix(capacity);
+      over = spent(plan_of(mix)) - limit_;
+      if (over <= 0) return mix;
+    }
+    return smallest_mix();
+  }
+
+  // Takes any step that fits after all, because it needs less in the headers than was allowed for.
+  Mix use_slack(Mix mix) {
+    constexpr int64_t kMostSaved = 512;  // for each layer
+    for (bool changed = budget_.size.has_value(); std::exchange(changed, false);) {
+      int64_t slack = limit_ - spent(plan_of(mix));
+      for (size_t i = 0; i < mix.size(); ++i) {
+        const std::vector<LayerSet::Option>& options = sets_[i].options;
+        for (size_t k = 0; k < options.size(); ++k) {
+          if (options[k].loss >= options[mix[i]].loss ||
+              options[k].bytes - options[mix[i]].bytes >
+                  slack + kMostSaved * std::ssize(sets_[i].jobs))
+            continue;
+          Mix trial = mix;
+          trial[i] = k;
+          const int64_t left = limit_ - spent(plan_of(trial));
+          if (left < 0) continue;
+          mix = std::move(trial);
+          slack = left;
+          changed = true;
+        }
+      }
+    }
+    return mix;
+  }
+
+  void describe_fit(const Mix& mix, Plan& plan) const {
+    using Option = LayerSet::Option;
+    BudgetFit& fit = *plan.budget;
+    fit.loss = total(mix, &Option::loss);
+    std::set<std::string> options;
+    const auto name = [](const Option& option) {
+      return option.scheme ? scheme_name(*option.scheme) : "float";
+    };
+    for (size_t i = 0; i < mix.size(); ++i) {
+      const Option& chosen = sets_[i].options[mix[i]];
+      fit.mix.push_back(
+          {sets_[i].name, name(chosen), static_cast<uint64_t>(chosen.bytes), chosen.loss});
+      for (const Option& option : sets_[i].options) options.insert(name(option));
+    }
+    fit.options.assign(options.begin(), options.end());
+
+    const int64_t other_bytes = plan.output_bytes() - total(mix, &Option::bytes);
+    const int64_t other_counted = plan.count_bits().bytes() - total(mix, &Option::counted_bytes);
+    const int64_t least = cost(smallest_mix());
+    const int64_t range = cost(best_mix(INT64_MAX)) - least;
+    for (size_t i = 0; i < kCurvePoints; ++i) {
+      constexpr size_t kLast = kCurvePoints - 1;  // closer where the loss falls fastest
+      const Mix other = best_mix(least + range * i * (i + 4) / (kLast * (kLast + 4)));
+      fit.curve[i] = {
+          counter_.bits_per_weight(other_counted + total(other, &Option::counted_bytes)),
+          static_cast<uint64_t>(other_bytes + total(other, &Option::bytes)),
+          total(other, &Option::loss)};
+    }
+  }
+
+  const Source& source_;
+  const Budget& budget_;
+  const std::function<void(Plan&)>& lay_out_;
+  Request request_;
+  Plan candidates_;
+  BitCounter counter_;
+  int64_t limit_;
+  std::vector<LayerSet> sets_;
+  uint64_t odd_layers_ = 0;
+  BudgetFit fit_;
+};
+
+}  // namespace
+
+Plan plan_budget(const Source& source, const Request& request, const RunOptions& run,
+                 const std::function<void(Plan&)>& lay_out,
+                 const std::function<Influence()>& measure) {
+  Fitter fitter(source, request, lay_out);
+  return fitter.fit(measure ? measure() : Influence(), run);
+}
+
+}  // namespace bitpress

@@ -1,0 +1,117 @@
+// To second order, an error E in a layer's weights costs a KL of <G, E>^2 / 2, on average over the
+// gradients G for tokens that the model draws. Rows' errors are about independent, so each row's
+// product is squared by itself, which leaves far less noise.
+
+#include "calibrate/influence.h"
+
+#include <unistd.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "calibrate/algebra.h"
+#include "calibrate/backward.h"
+#include "calibrate/methods.h"
+#include "calibrate/sample.h"
+#include "io/fingerprint.h"
+#include "io/user_cache.h"
+#include "models/decoder.h"
+
+namespace bitpress {
+namespace {
+
+void add_influence(const Model& model, const StepBack& step, Influence& influence) {
+  Device& device = model.device();
+  std::map<std::string, Job> probes;
+  std::map<std::string, const Job*> jobs;
+  for (const auto& [module, linear] : model.outline(step.block).linears()) {
+    Job& job = probes[module] = {Job::Action::Quantize, linear.matrix->layer, linear.matrix->view};
+    job.layer.scheme = probe_scheme(job.layer.cols);
+    jobs[module] = &job;
+  }
+  Block block(model, step.block, jobs, step.inputs, step.inputs, step.inputs);
+  block.on_batch = step.on_batch;
+  uncorrected_gptq(block);
+
+  std::map<std::string, Var> weights;
+  for (const auto& [module, target] : block.targets) {
+    if (!target.fitted.values) continue;
+    device.add_to(target.fitted.values, target.source, -1);  // now the errors
+    block.use(module, weights[module] = Var(target.source, true));
+  }
+  const double share = 0.25 / (step.inputs.shape().sequences * step.inputs.shape().length);
+  const auto add_squares = [&] {
+    for (const auto& [module, weight] : weights) {
+      const Tensor gradient = weight.take_gradient();
+      if (!gradient) continue;
+      const Target& target = block.targets.at(module);
+      double kl = 0;
+      for (const double dot : device.to_host(row_dots(device, gradient, target.fitted.values)))
+        kl += share * dot * dot;
+      if (!std::isfinite(kl)) fail_not_finite(model);
+      const std::string& name = target.job->layer.name;
+      influence[name] += kl;
+      if (const std::string& fused = target.job->source.weight->name; fused != name)
+        influence[fused] += kl;
+    }
+  };
+  Ops ops(device, Precision::Fast);
+  step.each_batch(
+      ops,
+      [&](const Batch& batch, const Var& input) {
+        return model.run_block(step.block, {ops, block.ours.weights, batch}, input);
+      },
+      add_squares);
+}
+
+// Empty if the text is damaged.
+Influence parse_influence(const std::string& text) {
+  try {
+    Influence influence;
+    const Json json = parse_json(text, {});
+    for (const auto& item : json.items()) influence[item.key()] = item.value().get<double>();
+    return influence;
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+fs::path folder_with_room(uint64_t bytes) {
+  for (const fs::path& folder : {cache_folder(), fs::temp_directory_path()}) {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (!error && access(folder.c_str(), W_OK) == 0 && fs::space(folder).available > bytes)
+      return folder;
+  }
+  fail("weighing the layers needs {} of disk for a while; make room, or set XDG_CACHE_HOME",
+       format_bytes(bytes));
+}
+
+}  // namespace
+
+Influence measure_influence(const Source& source, const Calibration& settings,
+                            const RunOptions& run) {
+  const std::unique_ptr<Device> device = open_device(run);
+  const Model model(source, *device);
+  const Sample sample(model, settings, run);
+  const HiddenStates::Shape shape = measured_part(sample.shape());
+
+  Fingerprint key;
+  key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));
+  key.add(source.checkpoint());
+  if (!settings.text.empty()) key.add_file(settings.text);
+  const std::string name = "influence/" + key.hex() + ".json";
+  Influence influence = parse_influence(read_cached(name).value_or("{}"));
+  if (!influence.empty()) return influence;
+
+  forward_and_back(model, sample, folder_with_room(backward_disk_bytes(model, shape)),
+                   settings.seed, run,
+                   [&](const StepBack& step) { add_influence(model, step, influence); });
+  Json json = Json::object();
+  for (const auto& [layer, kl] : influence) append(json, layer, kl);
+  write_cached(name, dump_json(json), "the layers' sensitivity", run);
+  return influence;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "budget/losses.h"
+#include "plan/calibration.h"
+
+namespace bitpress {
+
+// For every layer that text reaches. It depends on no budget, format or option, and is kept in the
+// user's cache for as long as the checkpoint and the text do not change.
+Influence measure_influence(const Source& source, const Calibration& settings,
+                            const RunOptions& run);
+
+}  // namespace bitpress

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "calibrate/hidden_states.h"
+#include "models/sample_text.h"
+#include "plan/calibration.h"
+
+namespace bitpress {
+
+// The text that a model is calibrated on.
+class Sample {
+ public:
+  // Reads the settings' file, if there is one. A model writes its own text only once it is needed.
+  Sample(const Model& model, const Calibration& settings, const RunOptions& run);
+
+  const HiddenStates::Shape& shape() const { return shape_; }
+  size_t sequences_asked_for() const;
+
+  // Puts the embeddings of as many of the first windows as `states` holds.
+  void embed(HiddenStates& states) const;
+
+ private:
+  const Model& model_;
+  const Calibration& settings_;
+  const RunOptions& run_;
+  Windows windows_;
+  HiddenStates::Shape shape_;
+};
+
+}  // namespace bitpress
