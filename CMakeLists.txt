@@ -35,11 +35,13 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 # Without contraction a*b+c rounds twice everywhere, so all instruction sets give the same bytes.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
 
 # One library for each folder of src/, linked only to those that it may include.
 function(bitpress_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/src/device/cuda/")
   add_library(bitpress_${name} STATIC ${sources})
   target_include_directories(bitpress_${name} PUBLIC include src)
   target_link_libraries(bitpress_${name} PUBLIC ${ARGN})
@@ -63,7 +65,8 @@ bitpress_layer(plan bitpress_formats)
 bitpress_layer(pipeline bitpress_plan)
 bitpress_layer(budget bitpress_pipeline)
 bitpress_layer(text bitpress_io)
-bitpress_layer(device bitpress_quant)
+include(cmake/cuda.cmake)
+bitpress_layer(device bitpress_quant bitpress_cuda)
 # The compiler vectorizes the portable kernels. Unlike rounding, they need not agree to the last bit
 # between instruction sets.
 set_source_files_properties(src/device/cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
@@ -76,32 +79,16 @@ bitpress_layer(api bitpress_evaluate bitpress_calibrate)
 target_compile_definitions(bitpress_base PRIVATE BITPRESS_VERSION="${PROJECT_VERSION}")
 add_library(bitpress::bitpress ALIAS bitpress_api)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(bitpress ${cli_sources})
-target_link_libraries(bitpress PRIVATE bitpress::bitpress CLI11::CLI11)
+bitpress_layer(cli bitpress_api CLI11::CLI11)
+add_executable(bitpress src/main.cpp)
+target_link_libraries(bitpress PRIVATE bitpress_cli)
 
 # Only these folders hold inner loops; the others build faster with less optimization.
-foreach(target bitpress bitpress_io bitpress_plan bitpress_nn bitpress_models
+foreach(target bitpress_cli bitpress_io bitpress_plan bitpress_nn bitpress_models
     bitpress_evaluate bitpress_calibrate bitpress_api)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
 if(BITPRESS_TESTS)
-  find_package(GTest REQUIRED)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
-  add_executable(unit_tests EXCLUDE_FROM_ALL ${test_sources})
-  target_link_libraries(unit_tests PRIVATE bitpress::bitpress GTest::gmock GTest::gtest_main)
-  target_compile_definitions(unit_tests PRIVATE BITPRESS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_compile_options(unit_tests PRIVATE -O1)
-
-  # Small programs that open a layer to the end-to-end tests and the benchmarks.
-  add_custom_target(test_programs DEPENDS unit_tests)
-  file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.cpp bench/*.cpp)
-  foreach(source ${tool_sources})
-    get_filename_component(tool ${source} NAME_WE)
-    add_executable(${tool} EXCLUDE_FROM_ALL ${source})
-    target_link_libraries(${tool} PRIVATE bitpress::bitpress)
-    target_compile_options(${tool} PRIVATE -O0)
-    add_dependencies(test_programs ${tool})
-  endforeach()
+  include(cmake/tests.cmake)
 endif()

@@ -3,9 +3,9 @@
 BITPRESS := build/bin/bitpress
 VENV := build/venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
-CXX_FILES = $(shell find include src tests bench -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src tests bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo test test-vllm bench lint format clean unit-tests
+.PHONY: all demo test test-vllm gpu-check bench lint format clean unit-tests
 
 all: build/CMakeCache.txt
 	cmake --build build --parallel $(JOBS)
@@ -36,6 +36,10 @@ test-vllm: all $(VENV)/.ready
 	scripts/vllm-env.sh
 	$(VENV)/bin/pytest tests/vllm
 
+gpu-check: unit-tests $(VENV)/.ready
+	scripts/gpu-bundle.sh
+	$(VENV)/bin/python build/gpu-check/check.py
+
 bench: all $(VENV)/.ready
 	$(VENV)/bin/python bench/speed.py $(SUITES)
 
@@ -45,7 +49,7 @@ lint: build/CMakeCache.txt $(VENV)/.ready
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	@sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/compile_commands.json | \
+	@sed -n 's/^ *"file": "\(.*\.c[px]*\)",*$$/\1/p' build/compile_commands.json | \
 		xargs -d '\n' -P $(JOBS) -n 1 scripts/tidy.sh
 
 format: $(VENV)/.ready

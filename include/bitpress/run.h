@@ -23,6 +23,7 @@ struct RunOptions {
   uint64_t memory = 0;  // bytes to stay within; 0: half of what is free
   std::function<void(const Progress&)> on_progress;
   std::function<void(const std::string&)> on_warning;
+  std::string device = "auto";  // where models run: "auto", "cpu", "cuda" or "cuda:N"
 };
 
 }  // namespace bitpress

@@ -17,6 +17,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
               const WriteOptions& options, const std::function<Plan(const Source&)>& make_plan) {
   return with_file_errors([&] {
     const Stopwatch stopwatch;
+    check_device(options);
     // The output is checked before a download, and again once the source's folder is known.
     Output output(target, model, options.overwrite);
     const std::unique_ptr<Source> source = open_source(model, component, options);

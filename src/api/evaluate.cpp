@@ -68,6 +68,7 @@ Windows choose_text(const Model& model, const Model& writer, const fs::path& tok
     }
     context = *options.max_tokens;
   }
+  model.reserve({context}, "lower --context, or ");
   if (options.text.empty()) {
     const size_t count = options.max_tokens ? *options.max_tokens / context : kDefaultSamples;
     return own_windows(writer, count, context, options.seed, options);

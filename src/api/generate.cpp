@@ -65,7 +65,8 @@ Generation run_generation(const std::string& name, const std::string& prompt,
 
   const size_t wanted = result.prompt_ids.size() + options.max_tokens;
   const size_t capacity = std::min(wanted, model.longest_context());
-  const uint64_t budget = memory_budget(options);
+  model.reserve({result.prompt_ids.size()}, "shorten the prompt, or ");
+  const uint64_t budget = device->memory_budget(options);
   Decoder decoder(
       model, budget - std::min(budget, model.memory_bytes(capacity) + model.outline(0).bytes()));
   decoder.start(1, capacity);

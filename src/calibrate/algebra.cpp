@@ -8,7 +8,7 @@
 namespace bitpress {
 namespace {
 
-constexpr size_t kPanelRows = 64;
+using kernels::kPanelRows;
 
 constexpr size_t kGramBand = 192;
 
@@ -68,17 +68,7 @@ Tensor row_dots(Device& device, const Floats& x, const Floats& y) {
 
 bool factor_in_place(Device& device, const Floats& matrix) {
   const std::vector<float> before = device.to_host(diagonal_of(matrix));
-  for (size_t first = 0; first < matrix.rows; first += kPanelRows) {
-    const size_t rows = std::min(kPanelRows, matrix.rows - first);
-    const Floats right = matrix.col_range(first, matrix.cols - first);
-    const Floats above = right.row_range(0, first);
-    const Floats panel = right.row_range(first, rows);
-    if (first > 0) device.multiply({panel, transposed(above.col_range(0, rows)), above, true, -1});
-    const Floats square = panel.col_range(0, rows);
-    const Floats rest = panel.col_range(rows, panel.cols - rows);
-    device.run(1, kernels::FactorSquare{square});
-    device.run(kernels::ColumnStrip::count(rest), kernels::Substitute{rest, square});
-  }
+  if (!device.factor(matrix)) return false;
   return std::ranges::equal(device.to_host(diagonal_of(matrix)), before,
                             [](float pivot, float entry) {
                               return std::isfinite(pivot) && pivot * pivot > 1e-5F * entry;

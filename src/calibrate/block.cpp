@@ -22,9 +22,10 @@ Weights dense_weights(const Model& model, size_t block) {
   for (const auto& [module, outline] : model.outline(block).linears()) {
     const Layer& layer = outline.matrix->layer;
     Linear& linear = weights.linear(module, layer.rows, layer.cols);
-    if (linear.lifted.size() != 0)
+    if (linear.lifted.size() != 0 || linear.sparse)
       linear.weight = load_rows(model.device(), *linear.matrix, 0, layer.rows);
     linear.lifted = {};
+    linear.sparse = {};
   }
   return weights;
 }

@@ -15,12 +15,16 @@ namespace {
 struct Method {
   std::string_view command, name;
   void (*fit)(Block&, const Calibration&);
+  Model::Footprint footprint;
 };
 
 constexpr Method kMethods[] = {
-    {"quantize", "gptq", gptq},           {"quantize", "signround", signround},
-    {"quantize", "best", best_rounding},  {"sparsify", "wanda", wanda},
-    {"sparsify", "sparsegpt", sparsegpt}, {"sparsify", "best", best_pruning}};
+    {"quantize", "gptq", gptq, {.weight_copies = 2, .squares = 3}},
+    {"quantize", "signround", signround, {.weight_copies = 5, .widest_copies = 6}},
+    {"quantize", "best", best_rounding, {.weight_copies = 4, .widest_copies = 6}},
+    {"sparsify", "wanda", wanda, {.weight_copies = 2}},
+    {"sparsify", "sparsegpt", sparsegpt, {.weight_copies = 2, .squares = 3}},
+    {"sparsify", "best", best_pruning, {.weight_copies = 6, .widest_copies = 6}}};
 
 constexpr const char* kOutside =
     "it is not stored as a linear layer of a block that text passes through";
@@ -56,7 +60,8 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       run_(run),
       device_(open_device(run)),
       model_(*plan.source, *device_),
-      sample_(model_, settings_, run),
+      sample_(model_, settings_,
+              method_of(plan) != nullptr ? method_of(plan)->footprint : Model::Footprint(), run),
       shape_(sample_.shape()),
       layers_(model_.blocks()),
       cache_scales_(model_.blocks()) {

@@ -94,12 +94,13 @@ Influence measure_influence(const Source& source, const Calibration& settings,
                             const RunOptions& run) {
   const std::unique_ptr<Device> device = open_device(run);
   const Model model(source, *device);
-  const Sample sample(model, settings, run);
+  const Sample sample(model, settings, {.weight_copies = 3, .widest_copies = 6}, run);
   const HiddenStates::Shape shape = measured_part(sample.shape());
 
   Fingerprint key;
   key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));
   key.add(source.checkpoint());
+  if (device->is_gpu()) key.add("gpu");
   if (!settings.text.empty()) key.add_file(settings.text);
   const std::string name = "influence/" + key.hex() + ".json";
   Influence influence = parse_influence(read_cached(name).value_or("{}"));

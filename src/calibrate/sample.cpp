@@ -5,7 +5,8 @@
 
 namespace bitpress {
 
-Sample::Sample(const Model& model, const Calibration& settings, const RunOptions& run)
+Sample::Sample(const Model& model, const Calibration& settings, Model::Footprint footprint,
+               const RunOptions& run)
     : model_(model),
       settings_(settings),
       run_(run),
@@ -15,8 +16,12 @@ Sample::Sample(const Model& model, const Calibration& settings, const RunOptions
                             shape_.length, shape_.sequences * shape_.length);
     shape_.sequences = windows_.count();
   }
+  footprint.tokens = std::min<size_t>(settings.batch.value_or(1), shape_.sequences) * shape_.length;
+  model.reserve(footprint,
+                settings.batch ? "lower --batch or --context, or " : "lower --context, or ");
   // Each side of a block has inputs, midpoints and outputs.
-  shape_.resident = 6 * shape_.sequences * shape_.sequence_bytes() <= memory_budget(run) / 2;
+  shape_.resident =
+      6 * shape_.sequences * shape_.sequence_bytes() <= model.device().memory_budget(run) / 2;
 }
 
 size_t Sample::sequences_asked_for() const {

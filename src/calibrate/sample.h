@@ -10,7 +10,8 @@ namespace bitpress {
 class Sample {
  public:
   // Reads the settings' file, if there is one. A model writes its own text only once it is needed.
-  Sample(const Model& model, const Calibration& settings, const RunOptions& run);
+  Sample(const Model& model, const Calibration& settings, Model::Footprint footprint,
+         const RunOptions& run);
 
   const HiddenStates::Shape& shape() const { return shape_; }
   size_t sequences_asked_for() const;

@@ -64,5 +64,6 @@ std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> devices_command();
 
 }  // namespace bitpress::cli

@@ -86,7 +86,7 @@ class Eval : public Command {
         flags.end(),
         {{"--against", "SOURCE", "Compare its predictions with this model's", &options_.against},
          {"--text", "FILE", "A .txt or .jsonl file (text that the source writes)", &options_.text},
-         {"--context", "N", "Tokens in each window (512)", &options_.context},
+         {"--context", "N", "Tokens in each window (512; 2048 on a GPU)", &options_.context},
          {"--max-tokens", "N", "Tokens to take (the whole file, or 128 windows)",
           &options_.max_tokens},
          {"--seed", "N", "For the source's own text (0)", &options_.seed},

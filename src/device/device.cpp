@@ -1,7 +1,6 @@
 #include "device/device.h"
 
 #include "base/run.h"
-#include "device/cpu/cpu_device.h"
 
 namespace bitpress {
 namespace {
@@ -54,8 +53,21 @@ std::vector<float> Device::to_host(const Floats& from) {
   return values;
 }
 
-std::unique_ptr<Device> open_device(const RunOptions& run) {
-  return cpu::make_device(thread_count(run));
+uint64_t Device::memory_budget(const RunOptions& run) const { return bitpress::memory_budget(run); }
+
+bool Device::factor(const Floats& matrix) {
+  for (size_t first = 0; first < matrix.rows; first += kernels::kPanelRows) {
+    const size_t rows = std::min(kernels::kPanelRows, matrix.rows - first);
+    const Floats right = matrix.col_range(first, matrix.cols - first);
+    const Floats above = right.row_range(0, first);
+    const Floats panel = right.row_range(first, rows);
+    if (first > 0) multiply({panel, transposed(above.col_range(0, rows)), above, true, -1});
+    const Floats square = panel.col_range(0, rows);
+    const Floats rest = panel.col_range(rows, panel.cols - rows);
+    run(1, kernels::FactorSquare{square});
+    run(kernels::ColumnStrip::count(rest), kernels::Substitute{rest, square});
+  }
+  return true;
 }
 
 Device& shape_device() {

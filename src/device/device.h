@@ -44,10 +44,28 @@ struct Attention {
   size_t head_size = 0;
   size_t window = SIZE_MAX;  // how many tokens one sees, itself included
   float scale = 1;
+  Precision precision = Precision::Exact;  // the least that will do
 };
 
 struct AttentionGradients {
   Floats q, k, v;
+};
+
+// The 8-bit weight of a slid layer, on the host: no window of four columns holds more than two.
+struct SlidCodes {
+  std::vector<int8_t> codes;  // [scales.size(), cols]
+  std::vector<float> scales;
+  size_t cols = 0;
+  size_t run = 0;  // the pattern's L
+  bool fp8 = false;
+};
+
+// Such a layer on sparse tensor cores.
+class SparseLayer {
+ public:
+  virtual ~SparseLayer() = default;
+  // Rounds each token to 8 bits, lifts it and multiplies. The bias may be empty.
+  virtual Tensor apply(const Floats& x, const Floats& bias) const = 0;
 };
 
 // Where models run. One thread at a time may use a device, and its tensors must not outlive it. No
@@ -58,6 +76,13 @@ class Device {
 
   // False for the device that only checks shapes, whose tensors have no data.
   virtual bool computes() const { return true; }
+
+  virtual bool is_gpu() const { return false; }
+
+  // Sets memory aside for a block's work, or fails with this advice if there cannot be enough.
+  virtual void reserve(uint64_t /*bytes*/, std::string_view /*advice*/) {}
+  // What callers may fill with things that they could also load again.
+  virtual uint64_t memory_budget(const RunOptions& run) const;
 
   virtual Tensor allocate(size_t rows, size_t cols) = 0;  // not initialized
   // The host's side has no gaps between its rows.
@@ -70,6 +95,14 @@ class Device {
   // Adds to `d`. The attention must start at position 0.
   virtual void attend_gradient(const Attention& attention, const Floats& dout,
                                const AttentionGradients& d) = 0;
+
+  // Turns the upper triangle of a symmetric matrix into U, where the matrix is U'U. If there is no
+  // U, the result is false or the diagonal holds a NaN.
+  [[nodiscard]] virtual bool factor(const Floats& matrix);
+
+  // compress() is only for a device that has them.
+  virtual bool has_sparse_cores(bool /*fp8*/) { return false; }
+  virtual std::shared_ptr<SparseLayer> compress(const SlidCodes& /*weight*/) { return nullptr; }
 
   // Shorthands.
   Tensor like(const Floats& shape) { return allocate(shape.rows, shape.cols); }
@@ -84,7 +117,9 @@ class Device {
   std::vector<float> to_host(const Floats& from);
 };
 
+// The one that `run.device` names. Both fail if this machine does not have it.
 std::unique_ptr<Device> open_device(const RunOptions& run);
+void check_device(const RunOptions& run);
 
 // Does no work and holds no data, so that a forward pass on it checks a model from its headers.
 Device& shape_device();

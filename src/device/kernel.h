@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "device/kernels/elementwise.h"
+#include "device/kernels/narrow.h"
 #include "device/kernels/normalize.h"
 #include "device/kernels/sequence.h"
 #include "device/kernels/sweep.h"
@@ -16,6 +17,6 @@ using Kernel =
                  ActivateGradient, RoundActivations, Normalize, NormalizeGradient, Softmax,
                  SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient,
                  Transpose, FactorSquare, Substitute, SearchSteps, RoundInOrder, PruneInOrder,
-                 SignRoundStep, RefineScales, RefineKept>;
+                 SignRoundStep, RefineScales, RefineKept, Narrow, QuantizeAndLift, ScaleSums>;
 
 }  // namespace bitpress::kernels

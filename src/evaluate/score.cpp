@@ -147,7 +147,8 @@ class Chunk {
 
 Scores score(const Model& model, const Model* source, const Windows& windows,
              const RunOptions& run) {
-  const uint64_t affordable = memory_budget(run) / 4 / (2 * model.hidden() * sizeof(float));
+  const uint64_t affordable =
+      model.device().memory_budget(run) / 4 / (2 * model.hidden() * sizeof(float));
   const size_t most = std::max<size_t>(std::min(kChunkTokens, affordable) / windows.length, 1);
   Scores scores{windows.length - 1};
   if (source != nullptr) scores.block_errors.resize(model.blocks());

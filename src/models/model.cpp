@@ -116,6 +116,20 @@ void Model::refuse_unused_tensors() const {
   }
 }
 
+void Model::reserve(const Footprint& footprint, std::string_view advice) const {
+  for (const Weights& outline : outlines_) {
+    uint64_t outputs = 0;
+    uint64_t inputs = 0;
+    for (const auto& [module, linear] : outline.linears()) {
+      outputs = std::max<uint64_t>(outputs, linear.matrix->layer.rows);
+      inputs = std::max<uint64_t>(inputs, linear.matrix->layer.cols);
+    }
+    const uint64_t floats = footprint.tokens * (footprint.widest_copies * outputs + 4 * hidden()) +
+                            footprint.squares * inputs * inputs;
+    device_.reserve(footprint.weight_copies * outline.bytes() + floats * sizeof(float), advice);
+  }
+}
+
 uint64_t Model::memory_bytes(size_t tokens) const {
   uint64_t bytes = 0;
   for (size_t block = 0; block < blocks(); ++block) {

@@ -25,6 +25,7 @@ Var round_inputs(Ops& ops, const Linear& linear, const Var& x) {
 }  // namespace
 
 Var apply(Ops& ops, const Linear& linear, const Var& x) {
+  if (linear.sparse) return linear.sparse->apply(x.value(), linear.bias);
   const Var inputs = round_inputs(ops, linear, x);
   if (linear.lifted.size() == 0) return ops.linear(inputs, linear.weight, linear.bias);
   Device& device = ops.device();

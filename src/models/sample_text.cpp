@@ -14,12 +14,13 @@
 namespace bitpress {
 namespace {
 
-constexpr size_t kDefaultContext = 512;
+constexpr size_t kCpuContext = 512;
+constexpr size_t kGpuContext = 2048;
 constexpr size_t kMostSequences = 32;  // at once; each one's text is the same in any batch
 
 std::vector<int32_t> write_text(const Model& model, size_t count, size_t length, uint64_t seed,
                                 const RunOptions& run) {
-  const uint64_t budget = memory_budget(run);
+  const uint64_t budget = model.device().memory_budget(run);
   const uint64_t each = model.memory_bytes(length) + 3 * model.vocabulary() * sizeof(float);
   const size_t most = std::clamp<uint64_t>(budget / 2 / each, 1, kMostSequences);
   const size_t at_once = ceil_div(count, ceil_div(count, most));
@@ -58,7 +59,8 @@ std::vector<int32_t> stored_ids(std::string_view bytes, size_t count, size_t voc
 }  // namespace
 
 size_t choose_context(const Model& model, std::optional<int> asked) {
-  if (!asked) return std::min(kDefaultContext, model.longest_context());
+  if (!asked)
+    return std::min(model.device().is_gpu() ? kGpuContext : kCpuContext, model.longest_context());
   if (*asked < 2) fail_usage("--context must be at least 2");
   if (static_cast<size_t>(*asked) > model.longest_context()) {
     fail_usage("--context {} is more than the model takes; use {} or less", *asked,
@@ -90,6 +92,7 @@ Windows own_windows(const Model& model, size_t count, size_t length, uint64_t se
   Fingerprint key;
   key.add(fmt::format("{} {} {} {}", version(), count, length, seed));
   key.add(model.source().checkpoint());
+  if (model.device().is_gpu()) key.add("gpu");
   const std::string name = "text/" + key.hex() + ".i32";
   Windows windows{stored_ids(read_cached(name).value_or(""), count * length, model.vocabulary()),
                   length};

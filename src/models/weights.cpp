@@ -29,13 +29,42 @@ void slide(Device& device, const Sparsity& sparsity, Linear& linear) {
 
   SparseRow row;
   row.reset(DType::F32, dense.cols, sparsity.run);
-  std::vector<float> slid(inputs.size());
+  const std::vector<float> values = device.to_host(dense);
+  std::vector<float> slid(dense.rows * inputs.size());
   for (size_t r = 0; r < dense.rows; ++r) {
     // The reader has checked the pattern.
-    std::ignore = row.load(device.to_host(dense.row_range(r, 1)).data());
-    std::ignore = row.store_slid(slid.data());
-    device.upload(slid.data(), linear.weight.value().row_range(r, 1));
+    std::ignore = row.load(&values[r * dense.cols]);
+    std::ignore = row.store_slid(&slid[r * inputs.size()]);
   }
+  device.upload(slid.data(), linear.weight.value());
+}
+
+bool suits_sparse_cores(Device& device, const Weight& weight) {
+  const std::optional<Scheme>& scheme = weight.scheme;
+  return weight.is_rearranged() && scheme && scheme->bits == 8 && scheme->symmetric &&
+         scheme->group_size == kPerRow && scheme->activations == Activations::PerToken &&
+         device.has_sparse_cores(scheme->number == Number::Fp8);
+}
+
+SlidCodes read_slid_codes(const Matrix& matrix, size_t first_row, size_t rows) {
+  const Weight& stored = *matrix.view.weight;
+  SlidCodes slid{.cols = stored.sparsity->slid_cols(stored.cols),
+                 .run = stored.sparsity->run,
+                 .fp8 = stored.scheme->number == Number::Fp8};
+  slid.codes.resize(rows * slid.cols);
+  SparseRow row;
+  row.reset(slid.fp8 ? DType::F8E4M3 : DType::I8, stored.cols, slid.run);
+  ViewReader reader;
+  reader.open(matrix.view, stored.cols, first_row + rows);
+  for (size_t done = 0; done < rows; done += kTileRows) {
+    const Tile& tile = reader.codes(first_row + done, std::min(kTileRows, rows - done));
+    for (size_t r = 0; r < tile.rows; ++r) {
+      std::ignore = row.load(tile.row(r));
+      std::ignore = row.store_slid(&slid.codes[(done + r) * slid.cols]);
+      slid.scales.push_back(tile.scales[r]);
+    }
+  }
+  return slid;
 }
 
 }  // namespace
@@ -116,7 +145,7 @@ Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix,
                    size_t rows) {
   const Weight& stored = *matrix.view.weight;
   const std::string module = matrix.layer.module();
-  Linear linear{load_rows(device, matrix, first_row, rows), {}, &matrix, stored.scheme};
+  Linear linear{.matrix = &matrix, .scheme = stored.scheme};
   if (catalog.find(module + ".bias") != nullptr) {
     const std::vector<float> bias = read_values(catalog, module + ".bias", matrix.layer.rows);
     linear.bias = device.from_host(std::span(bias).subspan(first_row, rows), rows);
@@ -129,6 +158,11 @@ Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix,
                   "dequantize` gives the weights alone");
     }
   }
+  if (suits_sparse_cores(device, stored)) {
+    linear.sparse = device.compress(read_slid_codes(matrix, first_row, rows));
+    return linear;
+  }
+  linear.weight = load_rows(device, matrix, first_row, rows);
   if (stored.is_rearranged()) slide(device, *stored.sparsity, linear);
   return linear;
 }

@@ -37,6 +37,7 @@ struct Linear {
   std::optional<Scheme> scheme;  // says how the inputs are rounded
   float input_scale = 0;         // for Activations::Static
   Indexes lifted;                // for a slid weight, the input that each of its columns meets
+  std::shared_ptr<SparseLayer> sparse;  // if set, it stands for `weight` and `lifted`
 };
 
 // Some of the outputs of the layer with this weight.

@@ -22,6 +22,7 @@ Var Ops::attend(const Var& q, const Var& k, const Var& v, Attention how) {
   how.q = q.value();
   how.k = k.value();
   how.v = v.value();
+  how.precision = precision_;
   Tensor out = device().like(q.value());
   device().attend(how, out);
   const bool wanted = q.wants_gradient() || k.wants_gradient() || v.wants_gradient();

@@ -90,6 +90,7 @@ std::string fingerprint(const Plan& plan) {
   hash.add(plan.source->checkpoint());
   if (plan.calibration) {
     hash.add(plan.calibration->to_json().dump());
+    if (plan.calibration->on_gpu) hash.add("gpu");
     if (!plan.calibration->text.empty()) hash.add_file(plan.calibration->text);
   }
   for (const OutputFile& file : plan.files) {

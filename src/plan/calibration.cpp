@@ -67,7 +67,8 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options,
                        .samples = choose_count(options.samples, "--samples", recipe, "nsamples"),
                        .context = choose_count(options.context, "--context", recipe, "seqlen"),
                        .seed = static_cast<uint64_t>(
-                           options.seed ? *options.seed : int_member(recipe, "seed").value_or(0))};
+                           options.seed ? *options.seed : int_member(recipe, "seed").value_or(0)),
+                       .on_gpu = options.device.starts_with("cuda")};
   if (method != "signround" && method != "best") return settings;
 
   const bool is_signround = method == "signround";

@@ -19,6 +19,7 @@ struct Calibration {
   std::optional<double> lr;
   std::optional<double> range_lr;
   uint64_t seed = 0;
+  bool on_gpu = false;
 
   // Those that are set, under the names that AutoRound's manifest gives them.
   Json to_json() const;

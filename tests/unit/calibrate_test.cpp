@@ -5,13 +5,14 @@
 #include "calibrate/algebra.h"
 #include "calibrate/curvature.h"
 #include "calibrate/grids.h"
-#include "device/cpu/cpu_device.h"
+#include "devices.h"
 #include "quant/cast.h"
-#include "targets.h"
-#include "tensors.h"
 
 namespace bitpress {
 namespace {
+
+class Cholesky : public OnEachDevice {};
+BITPRESS_ON_EACH_DEVICE(Cholesky);
 
 Tensor gram_of(Device& device, const Tensor& x) {
   Tensor gram = device.allocate(x.cols, x.cols);
@@ -19,30 +20,26 @@ Tensor gram_of(Device& device, const Tensor& x) {
   return gram;
 }
 
-TEST(Cholesky, SolvesSystemsOfAnySize) {
-  on_every_target([] {
-    const std::unique_ptr<Device> device = cpu::make_device(2);
-    std::mt19937 random(1);
+TEST_P(Cholesky, SolvesSystemsOfAnySize) {
+  in_every_way([&] {
     for (const size_t n : {1, 7, 64, 65, 200}) {
-      const Tensor gram = gram_of(*device, random_tensor(*device, 3 * n + 5, n, random));
-      const Tensor expected = random_tensor(*device, n, 131, random);
+      const Tensor gram = gram_of(*device, any(3 * n + 5, n));
+      const Tensor expected = any(n, 131);
       const Tensor x = device->like(expected);
       device->multiply({x, gram, expected});
       ASSERT_TRUE(factor_in_place(*device, gram));
       solve_in_place(*device, gram, x);
-      for (size_t i = 0; i < x.size(); ++i) ASSERT_NEAR(x.data[i], expected.data[i], 1e-3) << n;
+      const OnHost got(*device, x), wanted(*device, expected);
+      for (size_t i = 0; i < x.size(); ++i) ASSERT_NEAR(got.data[i], wanted.data[i], 1e-3) << n;
     }
   });
 }
 
-TEST(Cholesky, RefusesASingularMatrix) {
-  const std::unique_ptr<Device> device = cpu::make_device(1);
-  std::mt19937 random(2);
-  EXPECT_FALSE(factor_in_place(*device, gram_of(*device, random_tensor(*device, 70, 90, random))));
+TEST_P(Cholesky, RefusesASingularMatrix) {
+  EXPECT_FALSE(factor_in_place(*device, gram_of(*device, any(70, 90))));
 }
 
-TEST(Curvature, DampsAMatrixThatIsSlightlyIndefinite) {
-  const std::unique_ptr<Device> device = cpu::make_device(1);
+TEST_P(Cholesky, CurvatureDampsAMatrixThatIsSlightlyIndefinite) {
   const auto works = [&](float link) {
     const Site site{.tokens = 1 << 20,
                     .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};

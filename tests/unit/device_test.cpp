@@ -1,19 +1,18 @@
 // The device's products and kernels against plain loops in double precision.
 
 #include <cmath>
+#include <numeric>
 
-#include "device/cpu/cpu_device.h"
-#include "targets.h"
-#include "tensors.h"
+#include "devices.h"
 
 namespace bitpress {
 namespace {
 
-double element(const Factor& factor, size_t row, size_t col) {
-  return factor.transposed ? factor.matrix[col][row] : factor.matrix[row][col];
-}
+class Compute : public OnEachDevice {};
+BITPRESS_ON_EACH_DEVICE(Compute);
 
-void check_product(Device& device, size_t m, size_t k, size_t n, std::mt19937& random) {
+void check_product(Device& device, size_t m, size_t k, size_t n, Precision precision,
+                   std::mt19937& random) {
   const auto coin = [&] { return random() % 2 == 0; };
   const bool flip_a = coin();
   const bool flip_b = coin();
@@ -26,29 +25,42 @@ void check_product(Device& device, size_t m, size_t k, size_t n, std::mt19937& r
                   {b, flip_b},
                   coin(),
                   0.5F,
-                  coin() ? Precision::Fast : Precision::Exact};
+                  precision};
   device.multiply(p);
-  const double tolerance = (p.precision == Precision::Fast ? 1e-3 : 1e-5) * std::sqrt(k + 4.0);
+  const double fast = device.is_gpu() ? 1e-2 : 1e-3;  // BF16, or 16-bit integers
+  const double tolerance = (precision == Precision::Fast ? fast : 1e-5) * std::sqrt(k + 4.0);
+  const OnHost left(device, p.a.matrix), right(device, b), old(device, before), now(device, out);
   for (size_t r = 0; r < m; ++r) {
-    ASSERT_EQ(out[r][n], before[r][n]) << "wrote past the row";
+    ASSERT_EQ(now[r][n], old[r][n]) << "wrote past the row";
     for (size_t c = 0; c < n; ++c) {
       double sum = 0;
-      for (size_t i = 0; i < k; ++i) sum += element(p.a, r, i) * element(p.b, i, c);
-      ASSERT_NEAR(out[r][c], sum / 2 + (p.add ? before[r][c] : 0), tolerance)
+      for (size_t i = 0; i < k; ++i)
+        sum += double{flip_a ? left[i][r] : left[r][i]} * (flip_b ? right[c][i] : right[i][c]);
+      ASSERT_NEAR(now[r][c], sum / 2 + (p.add ? old[r][c] : 0), tolerance)
           << m << "x" << k << "x" << n;
     }
   }
 }
 
-TEST(Device, ProductsOfAnyShape) {
-  on_every_target([] {
-    const std::unique_ptr<Device> device = cpu::make_device(3);
-    std::mt19937 random(1);
+TEST_P(Compute, ProductsOfAnyShape) {
+  in_every_way([&] {
     for (int trial = 0; trial < 60; ++trial) {
       const auto size = [&](size_t most) { return 1 + random() % (random() % 3 == 0 ? 3 : most); };
-      check_product(*device, size(150), size(700), size(150), random);
+      check_product(*device, size(150), size(700), size(150),
+                    trial % 2 == 0 ? Precision::Fast : Precision::Exact, random);
     }
+    for (size_t depth = 1; depth < 80; depth += 9)
+      check_product(*device, 257, depth, 301, Precision::Fast, random);
   });
+}
+
+TEST_P(Compute, CopiesOfManyMegabytesAndOfColumns) {
+  std::vector<float> values(700 * 1001);
+  std::iota(values.begin(), values.end(), 0.0F);
+  const Tensor wide = device->filled(700, 1003, -1);
+  device->upload(values.data(), wide.col_range(1, 1001));
+  EXPECT_EQ(device->to_host(wide.col_range(1, 1001)), values);
+  EXPECT_EQ(device->to_host(wide.col_range(1002, 1)), std::vector<float>(700, -1));
 }
 
 TEST(Device, ProductsDoNotDependOnThreads) {
@@ -79,19 +91,19 @@ double attended(const Attention& how, size_t row, size_t col) {
   return sum / total;
 }
 
-TEST(Device, AttentionWithSharedHeadsAndWindows) {
-  on_every_target([] {
-    const std::unique_ptr<Device> device = cpu::make_device(2);
-    std::mt19937 random(3);
-    for (const size_t window : {size_t{1}, size_t{70}, SIZE_MAX}) {
-      const Tensor q = random_tensor(*device, 2 * 140, 4 * 6, random);
-      const Tensor k = random_tensor(*device, q.rows, 2 * 6, random);
-      const Tensor v = random_tensor(*device, q.rows, 2 * 6, random);
-      const Attention how{q, k, v, 140, 0, 6, window, 0.4F};
+TEST_P(Compute, AttentionWithSharedHeadsAndWindows) {
+  in_every_way([&] {
+    for (const auto& [window, head_size] :
+         {std::pair<size_t, size_t>{1, 6}, {70, 8}, {SIZE_MAX, 8}}) {
+      const Tensor q = any(2 * 270, 4 * head_size);
+      const Tensor k = any(q.rows, 2 * head_size);
+      const Tensor v = any(q.rows, 2 * head_size);
       const Tensor out = device->like(q);
-      device->attend(how, out);
-      for (size_t i = 0; i < out.size(); i += 7)
-        ASSERT_NEAR(out.data[i], attended(how, i / out.cols, i % out.cols), 1e-5);
+      device->attend({q, k, v, 270, 0, head_size, window, 0.4F}, out);
+      const OnHost queries(*device, q), keys(*device, k), values(*device, v), got(*device, out);
+      const Attention how{queries, keys, values, 270, 0, head_size, window, 0.4F};
+      for (size_t i = 0; i < out.size(); i += 31)
+        ASSERT_NEAR(got.data[i], attended(how, i / out.cols, i % out.cols), 1e-5);
     }
   });
 }

@@ -5,18 +5,20 @@
 #include <cmath>
 #include <numeric>
 
-#include "device/cpu/cpu_device.h"
+#include "devices.h"
 #include "nn/ops.h"
-#include "tensors.h"
 
 namespace bitpress {
 namespace {
 
 using Vars = std::vector<Var>;
 
-class Gradient : public testing::Test {
+class Gradient : public OnEachDevice {
  protected:
-  Tensor any(size_t rows, size_t cols) { return random_tensor(*device, rows, cols, random); }
+  void SetUp() override {
+    OnEachDevice::SetUp();
+    if (device) ops = std::make_unique<Ops>(*device);
+  }
 
   double dot(const Tensor& a, const Tensor& b) const {
     const std::vector<float> left = device->to_host(a);
@@ -29,7 +31,7 @@ class Gradient : public testing::Test {
     for (const Tensor& input : inputs) vars.emplace_back(input, true);
     const Var result = op(vars);
     const Tensor projection = any(result.rows(), result.cols());
-    ops.backward(result, device->copy_of(projection));
+    ops->backward(result, device->copy_of(projection));
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor gradient = vars[i].take_gradient();
       ASSERT_TRUE(gradient) << "input " << i;
@@ -49,80 +51,79 @@ class Gradient : public testing::Test {
   }
 
   static constexpr float kStep = 2e-3F;
-  std::unique_ptr<Device> device = cpu::make_device(2);
-  Ops ops{*device};
-  std::mt19937 random{1};
+  std::unique_ptr<Ops> ops;
 };
+BITPRESS_ON_EACH_DEVICE(Gradient);
 
-TEST_F(Gradient, Linear) {
+TEST_P(Gradient, Linear) {
   const Tensor bias = any(1, 9);
-  check({any(40, 21), any(9, 21)}, [&](const Vars& v) { return ops.linear(v[0], v[1], bias); });
+  check({any(40, 21), any(9, 21)}, [&](const Vars& v) { return ops->linear(v[0], v[1], bias); });
 }
 
-TEST_F(Gradient, SumsAndAValueUsedTwice) {
+TEST_P(Gradient, SumsAndAValueUsedTwice) {
   check({any(5, 7), any(5, 7), any(5, 1)},
-        [&](const Vars& v) { return ops.add(ops.scale_rows(ops.add(v[0], v[1]), v[2]), v[0]); });
+        [&](const Vars& v) { return ops->add(ops->scale_rows(ops->add(v[0], v[1]), v[2]), v[0]); });
 }
 
-TEST_F(Gradient, Activations) {
+TEST_P(Gradient, Activations) {
   for (const Activation f : {Activation::silu(), Activation::gelu_tanh(), Activation::logistic()}) {
-    check({any(5, 19)}, [&](const Vars& v) { return ops.activate(f, v[0]); });
-    check({any(5, 19), any(5, 19)}, [&](const Vars& v) { return ops.activate(f, v[0], v[1]); });
+    check({any(5, 19)}, [&](const Vars& v) { return ops->activate(f, v[0]); });
+    check({any(5, 19), any(5, 19)}, [&](const Vars& v) { return ops->activate(f, v[0], v[1]); });
   }
 }
 
-TEST_F(Gradient, Norms) {
+TEST_P(Gradient, Norms) {
   const Tensor gain = any(1, 10);
   for (const bool centered : {false, true})
     check({any(4, 30)}, [&](const Vars& v) {
-      return ops.normalize(v[0], gain, gain, {1e-5F, centered});
+      return ops->normalize(v[0], gain, gain, {1e-5F, centered});
     });
 }
 
-TEST_F(Gradient, Softmax) {
-  check({any(6, 11)}, [&](const Vars& v) { return ops.softmax(v[0]); });
+TEST_P(Gradient, Softmax) {
+  check({any(6, 11)}, [&](const Vars& v) { return ops->softmax(v[0]); });
 }
 
-TEST_F(Gradient, Rearrangements) {
+TEST_P(Gradient, Rearrangements) {
   const Indexes rows = device->from_host(std::vector<int32_t>{4, 0, 2});
   check({any(3, 12)}, [&](const Vars& v) {
-    const Var part = ops.gather(ops.columns(ops.reshape(v[0], 6), 1, 4), rows);
-    return ops.scatter(std::vector<Ops::Share>{{part, rows}, {ops.softmax(part), rows}}, 5, 4);
+    const Var part = ops->gather(ops->columns(ops->reshape(v[0], 6), 1, 4), rows);
+    return ops->scatter(std::vector<Ops::Share>{{part, rows}, {ops->softmax(part), rows}}, 5, 4);
   });
 }
 
-TEST_F(Gradient, RoundingPassesItStraightThrough) {
+TEST_P(Gradient, RoundingPassesItStraightThrough) {
   const Var x(any(3, 8), true);
   const Tensor upstream = any(3, 8);
-  ops.backward(ops.round_activations(x, 8, true), upstream);
+  ops->backward(ops->round_activations(x, 8, true), upstream);
   EXPECT_EQ(device->to_host(x.take_gradient()), device->to_host(upstream));
 }
 
-TEST_F(Gradient, Rotation) {
+TEST_P(Gradient, Rotation) {
   const Tensor table = any(5, 4);
-  check({any(10, 12)}, [&](const Vars& v) { return ops.rotate(v[0], table, 6); });
+  check({any(10, 12)}, [&](const Vars& v) { return ops->rotate(v[0], table, 6); });
 }
 
-TEST_F(Gradient, Attention) {
+TEST_P(Gradient, Attention) {
   for (const size_t window : {size_t{5}, SIZE_MAX}) {
     const Attention how{.length = 70, .head_size = 4, .window = window, .scale = 0.5F};
     check({any(140, 16), any(140, 8), any(140, 8)},
-          [&](const Vars& v) { return ops.attend(v[0], v[1], v[2], how); });
+          [&](const Vars& v) { return ops->attend(v[0], v[1], v[2], how); });
   }
 }
 
-TEST_F(Gradient, Convolution) {
+TEST_P(Gradient, Convolution) {
   const Tensor taps = any(4, 9);
-  check({any(12, 9)}, [&](const Vars& v) { return ops.convolve(v[0], taps, {}, 6); });
+  check({any(12, 9)}, [&](const Vars& v) { return ops->convolve(v[0], taps, {}, 6); });
 }
 
-TEST_F(Gradient, GatedDeltaRule) {
+TEST_P(Gradient, GatedDeltaRule) {
   const Tensor log_rate = device->filled(1, 4, -1.5F);
   const Tensor bias = any(1, 4);
   const Tensor gain = device->filled(1, 5, 0.4F);
   check({any(18, 10), any(18, 10), any(18, 12), any(18, 4), any(18, 4)}, [&](const Vars& v) {
-    return ops.delta_rule({v[0], ops.normalize(v[1], gain, {}, {}), v[2], v[3], v[4], log_rate,
-                           bias, device->filled(2 * 4 * 5, 3), 9, 2});
+    return ops->delta_rule({v[0], ops->normalize(v[1], gain, {}, {}), v[2], v[3], v[4], log_rate,
+                            bias, device->filled(2 * 4 * 5, 3), 9, 2});
   });
 }
 

@@ -147,7 +147,7 @@ struct RoundActivations {
       float scale = fixed_scale;
       if (scale == 0) {
         const float largest = team.max(count, [&](size_t i) { return std::fabs(from[i]); });
-        scale = at_least(largest, 1e-10F) / (fp8 ? 448.0F : 127.0F);
+        scale = scale_holding(largest, fp8);
       }
       if (fp8) {
         team.each(count, [&](size_t i) { to[i] = round_to_fp8(from[i] / scale) * scale; });

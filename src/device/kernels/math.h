@@ -50,6 +50,11 @@ BITPRESS_PORTABLE inline float round_to_fp8(float value) {
   return (held + rounder) - rounder;
 }
 
+// The scale at which 8 bits just hold a value.
+BITPRESS_PORTABLE inline float scale_holding(float largest, bool fp8) {
+  return at_least(largest, 1e-10F) / (fp8 ? 448.0F : 127.0F);
+}
+
 // Within two units of the last place. It is 0 below -80, as subnormals are slow, and stops at 1e38.
 BITPRESS_PORTABLE inline float exponential(float value) {
   const float x = clamp(value, -80, 88);

@@ -55,16 +55,17 @@ struct NormalizeGradient {
 };
 
 // In place, of `scale` times the scores. With a `window`, row r sees only that many columns, ending
-// at column `diagonal` + r, and the others become zero.
+// at column `diagonal` + r, and the others become zero. That starts again every `period` rows.
 struct Softmax {
   Floats scores;
   float scale = 1;
   size_t window = 0;
   size_t diagonal = 0;
+  size_t period = SIZE_MAX;
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
-    const size_t end = window == 0 ? scores.cols : diagonal + r + 1;
+    const size_t end = window == 0 ? scores.cols : diagonal + r % period + 1;
     const size_t begin = window == 0 || end < window ? 0 : end - window;
     float* seen = scores[r] + begin;
     const size_t n = end - begin;

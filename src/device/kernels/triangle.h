@@ -7,6 +7,8 @@
 
 namespace bitpress::kernels {
 
+constexpr size_t kPanelRows = 64;
+
 // For kernels whose item is a strip of columns, which depend on no other.
 struct ColumnStrip {
   static constexpr size_t kWidth = 128;

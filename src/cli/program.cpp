@@ -1,10 +1,11 @@
-#include <CLI/CLI.hpp>
+#include "cli/program.h"
 
-#include <csignal>
+#include <CLI/CLI.hpp>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/command.h"
+#include "device/device.h"
 
 namespace bitpress::cli {
 namespace {
@@ -40,7 +41,7 @@ struct AddOption {
   }
 };
 
-void add_command(CLI::App& app, Command& command, Console& console, std::string& device) {
+void add_command(CLI::App& app, Command& command, Console& console) {
   RunOptions& run = *command.run_options;
   command.flags.insert(
       command.flags.end(),
@@ -48,7 +49,7 @@ void add_command(CLI::App& app, Command& command, Console& console, std::string&
        {"-q,--quiet", "", "Print no progress, and no summary of what was written", &console.quiet},
        {"--threads", "N", "Threads to use (all cores)", &run.threads},
        {"--memory", "SIZE", "Memory to stay within (half of what is free)", bytes_into(run.memory)},
-       {"--device", "DEVICE", "auto or cpu", &device}});
+       {"--device", "DEVICE", "Where models run: auto (the CPU), cpu or cuda[:N]", &run.device}});
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
   // An unset shell variable must not pass for "use the default".
   const CLI::Validator not_empty(
@@ -61,24 +62,24 @@ void add_command(CLI::App& app, Command& command, Console& console, std::string&
   }
   sub.callback([&] {
     if (run.threads < 0 || run.threads > 4096) fail_usage("--threads must be from 1 to 4096");
-    if (device.starts_with("cuda")) fail("this build has no CUDA support; use --device cpu");
-    if (device != "auto" && device != "cpu")
-      fail_usage("there is no device \"{}\"; use auto or cpu", device);
+    check_device(run);
     console.attach(run);
     command.run(console);
   });
 }
 
-int run(int argc, char** argv) {
+}  // namespace
+
+int run_program(int argc, char** argv) {
   Console console;
-  std::string device = "auto";
+
   const std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
                             convert_command(),  inspect_command(),  verify_command(),
-                            eval_command(),     generate_command()};
+                            eval_command(),     generate_command(), devices_command()};
   CLI::App app("Compresses language-model checkpoints, and shows what was lost.", "bitpress");
   app.set_version_flag("--version", fmt::format("bitpress {}", version()));
   app.require_subcommand(0, 1);
-  for (const auto& command : commands) add_command(app, *command, console, device);
+  for (const auto& command : commands) add_command(app, *command, console);
   try {
     app.parse(argc, argv);
     if (!app.get_subcommands().empty()) return console.flush() ? 0 : 1;
@@ -99,14 +100,4 @@ int run(int argc, char** argv) {
   }
 }
 
-}  // namespace
 }  // namespace bitpress::cli
-
-int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error with a message
-  try {
-    return bitpress::cli::run(argc, argv);
-  } catch (...) {
-    return 1;
-  }
-}

@@ -1,0 +1,143 @@
+"""Checks bitpress on a GPU: parity with the CPU first, then the benchmarks. Needs only PyTorch.
+
+Without a GPU it runs its CPU half: the same parity tests on an emulator, and no benchmark.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_block import Shape, signround_step_seconds, write_model
+
+HERE = Path(__file__).resolve().parent
+SMALL = Shape(hidden=512, intermediate=1024, heads=8, kv_heads=2, context=256, batch=8)
+TINY = Shape(hidden=128, intermediate=128, heads=4, kv_heads=2, context=32, batch=4)
+LLAMA_8B = Shape(hidden=4096, intermediate=14336, heads=32, kv_heads=8, context=2048, batch=8)
+METHODS = (
+    "quantize --method gptq",
+    "quantize --method signround --iters 10",
+    "quantize --method best --iters 5",
+    "sparsify --method sparsegpt",
+)
+
+
+def run(program: str, *words: object, **settings: str) -> str:
+    """The bundle's own loader and libraries run it, and PyTorch's copy of CUDA's will do."""
+    nvidia = Path(torch.__file__).parents[1] / "nvidia"
+    folders = [os.environ.get("BITPRESS_CUDA_PATH", ""), *map(str, nvidia.glob("*/lib"))]
+    libraries = ":".join(filter(None, [str(HERE / "lib"), os.environ.get("LD_LIBRARY_PATH")]))
+    loader = [str(next(HERE.glob("lib/ld-linux*"))), "--library-path", libraries]
+    done = subprocess.run(
+        [*loader, str(HERE / "bin" / program), *map(str, words)],
+        env=os.environ | {"BITPRESS_CUDA_PATH": ":".join(folders)} | settings,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"{program} {' '.join(map(str, words))}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+class Check:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.has_gpu = bool(json.loads(run("bitpress", "devices", "--json"))["gpus"])
+        self.failures = 0
+
+    def report(self, holds: bool, what: str) -> None:
+        print(f"{'ok    ' if holds else 'FAILED'} {what}", flush=True)
+        self.failures += not holds
+
+    def bitpress(self, *words: object, exact: bool = False) -> Any:
+        program = "bitpress" if self.has_gpu else "emulated_bitpress"
+        settings = {"BITPRESS_CUDA_F32": str(int(exact)), "XDG_CACHE_HOME": str(self.folder)}
+        return json.loads(run(program, *words, "--json", **settings))
+
+    def compress(self, words: str, model: Path, shape: Shape, device: str) -> Any:
+        data = f"--calibration {model}/text.jsonl --context {shape.context} --samples {shape.batch}"
+        flags = f"{words} {data if '--method' in words else ''} --overwrite --device {device}"
+        return self.bitpress(*flags.split(), model, "-o", self.folder / "out")
+
+    def unit_tests(self) -> None:
+        devices = "*/cuda" if self.has_gpu else "*/cpu:*/emulated"
+        printed = run("unit_tests", f"--gtest_filter={devices}", "--gtest_brief=1")
+        verdicts = [line for line in printed.splitlines() if "PASSED" in line or "SKIP" in line]
+        self.report(len(verdicts) == 1, f"unit tests on {devices}: {' '.join(verdicts)}")
+
+    def parity(self) -> None:
+        shape = SMALL if self.has_gpu else TINY
+        model = write_model(self.folder / "small", shape, blocks=2 if self.has_gpu else 1)
+
+        def kl(device: str = "cpu", exact: bool = False) -> float:
+            flags = f"--text {model}/text.jsonl --context {shape.context} --device {device}"
+            words = ("eval", self.folder / "out", "--against", model, *flags.split())
+            return float(self.bitpress(*words, exact=exact)["kl_mean"])
+
+        def compare(what: str, ours: float, cpus: float, tolerance: float) -> None:
+            holds = abs(ours / cpus - 1) <= tolerance
+            self.report(holds, f"{what}: KL {ours:.5g}, and {cpus:.5g} on the CPU")
+
+        for words in ("quantize", "sparsify --scheme W8A8", "sparsify --scheme FP8_DYNAMIC"):
+            self.compress(words, model, shape, "cpu")
+            compare(f"eval in F32 after {words}", kl("cuda", exact=True), kl(), 0.01)
+            compare(f"eval after {words}", kl("cuda"), kl(), 0.03)
+        for words in METHODS:
+            losses = []
+            for device in ("cuda", "cpu"):
+                self.compress(words, model, shape, device)
+                losses.append(kl())
+            compare(words, losses[0], losses[1], 0.15)
+
+    def signround_speed(self) -> None:
+        shape, steps = (LLAMA_8B, 200) if self.has_gpu else (TINY, 4)
+        model = write_model(self.folder / "block", shape, blocks=1)
+        seconds = []
+        for iters in (1, 1, 1 + steps):  # the first run warms the caches
+            words = f"quantize --method signround --iters {iters} --batch {shape.batch}"
+            seconds.append(self.compress(words, model, shape, "cuda")["seconds"])
+        theirs = signround_step_seconds(shape, "cuda" if self.has_gpu else "cpu", steps // 4)
+        if self.has_gpu:
+            self.speed(
+                "a SignRound step", (seconds[2] - seconds[1]) / steps, "PyTorch", theirs, 1.5
+            )
+        else:
+            self.report(theirs > 0, "both SignRound steps run; their times mean nothing here")
+
+    def sparse_speed(self) -> None:
+        if not self.has_gpu:
+            return print("       the slid layers' benchmark needs a GPU")
+        times = {key: ms / 1000 for key, ms in json.loads(run("sparse_linears")).items()}
+        for pattern, target in (("2:4", 1.5), ("2:8", 1.15)):
+            what = f"Qwen2.5-7B's linear layers at {pattern}"
+            self.speed(what, times[pattern], "cuBLASLt", times["dense"], target)
+
+    def speed(self, what: str, ours: float, peer: str, theirs: float, target: float) -> None:
+        times = f"{1000 * ours:.2f} ms, and {1000 * theirs:.2f} in {peer}"
+        ratio = f"{theirs / ours:.2f} times as fast (the target is {target})"
+        self.report(theirs / ours >= target, f"{what}: {times}: {ratio}")
+
+
+def main() -> None:
+    start = time.monotonic()
+    print(run("bitpress", "devices"))
+    with tempfile.TemporaryDirectory() as folder:
+        check = Check(Path(folder))
+        if not check.has_gpu:
+            print("There is no GPU, so an emulator stands in for it.")
+        for part in (check.unit_tests, check.parity, check.signround_speed, check.sparse_speed):
+            try:
+                part()
+            except RuntimeError as error:
+                check.report(False, str(error))
+    print(f"{check.failures} failed, in {time.monotonic() - start:.0f} s")
+    sys.exit(check.failures > 0)
+
+
+if __name__ == "__main__":
+    main()

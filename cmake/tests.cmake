@@ -1,0 +1,35 @@
+# test_programs: the unit tests, and small programs that open a layer to the end-to-end tests and the
+# benchmarks.
+
+find_package(GTest REQUIRED)
+
+add_library(emulated_gpu OBJECT EXCLUDE_FROM_ALL tests/emulator/driver.cpp tests/emulator/warp.cpp)
+target_include_directories(emulated_gpu PUBLIC tests)
+target_link_libraries(emulated_gpu PUBLIC bitpress_device)
+target_compile_options(emulated_gpu PRIVATE -O1)
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
+add_executable(unit_tests EXCLUDE_FROM_ALL ${test_sources})
+target_link_libraries(unit_tests PRIVATE bitpress_api emulated_gpu GTest::gmock GTest::gtest_main)
+target_compile_definitions(unit_tests PRIVATE BITPRESS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(unit_tests PRIVATE -O1)
+
+# The program with the emulator in CUDA's place.
+add_executable(emulated_bitpress EXCLUDE_FROM_ALL src/main.cpp tests/emulator/as_cuda.cpp)
+target_link_libraries(emulated_bitpress PRIVATE emulated_gpu bitpress_cli)
+
+add_custom_target(test_programs DEPENDS unit_tests emulated_bitpress)
+file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.cpp bench/*.cpp)
+foreach(source ${tool_sources})
+  get_filename_component(tool ${source} NAME_WE)
+  add_executable(${tool} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${tool} PRIVATE bitpress_api)
+  target_compile_options(${tool} PRIVATE -O0)
+  add_dependencies(test_programs ${tool})
+endforeach()
+
+if(BITPRESS_WITH_CUDA)
+  add_executable(sparse_linears EXCLUDE_FROM_ALL bench/gpu/sparse_linears.cpp bench/gpu/scale_sums.cu)
+  target_link_libraries(sparse_linears PRIVATE bitpress_device CUDA::cudart_static)
+  add_dependencies(test_programs sparse_linears)
+endif()

@@ -1,0 +1,73 @@
+#include "bitpress/devices.h"
+
+#include <fmt/format.h>
+
+#include "base/strings.h"
+#include "cli/command.h"
+#include "cli/print.h"
+
+namespace bitpress::cli {
+namespace {
+
+Json problem_json(const std::string& problem) { return problem.empty() ? Json() : Json(problem); }
+
+Json devices_json(const Devices& found) {
+  Json json{{"threads", found.threads},
+            {"instructions", found.instructions},
+            {"built_with_cuda", found.built_with_cuda},
+            {"problem", problem_json(found.problem)},
+            {"gpus", Json::array()},
+            {"libraries", Json::array()}};
+  for (const Devices::Gpu& gpu : found.gpus) {
+    json["gpus"].push_back({{"device", gpu.device},
+                            {"name", gpu.name},
+                            {"capability", gpu.capability},
+                            {"memory", gpu.memory},
+                            {"problem", problem_json(gpu.problem)}});
+  }
+  for (const Devices::Library& library : found.libraries) {
+    json["libraries"].push_back(
+        {{"name", library.name}, {"use", library.use}, {"problem", problem_json(library.problem)}});
+  }
+  return json;
+}
+
+void print_devices(const Devices& found) {
+  std::vector<std::vector<std::string>> rows{
+      {"cpu", fmt::format("{}, {}", count_of(found.threads, "thread"), found.instructions)}};
+  if (found.gpus.empty()) rows.push_back({"cuda", "none: " + found.problem});
+  for (const Devices::Gpu& gpu : found.gpus) {
+    rows.push_back({gpu.device, fmt::format("{}, sm_{}, {}{}", gpu.name, gpu.capability,
+                                            format_bytes(gpu.memory),
+                                            gpu.problem.empty() ? "" : ": " + gpu.problem)});
+  }
+  for (const Devices::Library& library : found.libraries) {
+    rows.push_back({fmt::format("{} ({})", library.name, library.use),
+                    library.problem.empty() ? "found" : library.problem});
+  }
+  print_table(rows, "ll");
+  fmt::print("--device auto takes the CPU: the CUDA code has not yet been run on a GPU\n");
+}
+
+class ListDevices : public Command {
+ public:
+  ListDevices() : Command("devices", "Show where models can run, and what is missing") {
+    run_options = &options_;
+    flags.clear();  // it takes no model
+  }
+
+  void run(const Console& console) override {
+    const Devices found = devices(options_);
+    if (console.json) return print_json(devices_json(found));
+    print_devices(found);
+  }
+
+ private:
+  RunOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> devices_command() { return std::make_unique<ListDevices>(); }
+
+}  // namespace bitpress::cli

@@ -1,0 +1,118 @@
+#include "device/cuda/dense.h"
+
+#include "base/error.h"
+#include "device/cuda/library.h"
+#include "device/cuda/runtime.h"
+
+namespace bitpress::cuda {
+namespace {
+
+// The header adds C++ overloads with an older type for `compute`; these pick the library's own.
+template <class In, class Out, class... Batch>
+using GemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+                                    int, const void*, In, cudaDataType, int, In, cudaDataType, int,
+                                    const void*, Out, cudaDataType, int, Batch...,
+                                    cublasComputeType_t compute, cublasGemmAlgo_t);
+
+struct Cublas {
+  Cublas() {
+    const Library library(fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR), "nvidia-cublas");
+    library.find("cublasCreate_v2", create);
+    library.find("cublasDestroy_v2", destroy);
+    library.find("cublasGetStatusString", describe);
+    library.find("cublasGemmEx", gemm);
+    library.find("cublasGemmBatchedEx", gemm_batched);
+  }
+
+  void check(cublasStatus_t status) const {
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) cuda::check(cudaErrorMemoryAllocation);
+    if (status != CUBLAS_STATUS_SUCCESS)
+      fail("cuBLAS failed: {}; --device cpu does without it", describe(status));
+  }
+
+  decltype(&cublasCreate_v2) create;
+  decltype(&cublasDestroy_v2) destroy;
+  decltype(&cublasGetStatusString) describe;
+  decltype(static_cast<GemmFunction<const void*, void*>*>(&cublasGemmEx)) gemm;
+  decltype(static_cast<GemmFunction<const void* const*, void* const*, int>*>(
+      &cublasGemmBatchedEx)) gemm_batched;
+};
+
+struct Cusolver {
+  Cusolver() {
+    const Library library(fmt::format("libcusolver.so.{}", CUSOLVER_VER_MAJOR), "nvidia-cusolver");
+    library.find("cusolverDnCreate", create);
+    library.find("cusolverDnDestroy", destroy);
+    library.find("cusolverDnSpotrf_bufferSize", potrf_size);
+    library.find("cusolverDnSpotrf", potrf);
+  }
+
+  static void check(cusolverStatus_t status) {
+    if (status == CUSOLVER_STATUS_ALLOC_FAILED) cuda::check(cudaErrorMemoryAllocation);
+    if (status != CUSOLVER_STATUS_SUCCESS)
+      fail("cuSOLVER failed with status {}; --device cpu does without it", int{status});
+  }
+
+  decltype(&cusolverDnCreate) create;
+  decltype(&cusolverDnDestroy) destroy;
+  decltype(&cusolverDnSpotrf_bufferSize) potrf_size;
+  decltype(&cusolverDnSpotrf) potrf;
+};
+
+const Cublas& cublas() {
+  static const Cublas functions;
+  return functions;
+}
+
+const Cusolver& cusolver() {
+  cublas();  // which it needs, and might not find by itself
+  static const Cusolver functions;
+  return functions;
+}
+
+}  // namespace
+
+void load_cublas() { cublas(); }
+void load_cusolver() { cusolver(); }
+
+DenseAlgebra::DenseAlgebra() {
+  cublasHandle_t blas = nullptr;
+  cublas().check(cublas().create(&blas));
+  blas_ = {blas, cublas().destroy};
+  cusolverDnHandle_t solver = nullptr;
+  Cusolver::check(cusolver().create(&solver));
+  solver_ = {solver, cusolver().destroy};
+}
+
+void DenseAlgebra::gemm(const gpu::Gemm& g) const {
+  using Operands = gpu::Gemm::Operands;
+  const cudaDataType type = g.operands == Operands::Bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  const cublasComputeType_t compute =
+      g.operands == Operands::Tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const cublasOperation_t op_a = g.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+  const cublasOperation_t op_b = g.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+  if (g.batch == 0) {
+    return cublas().check(cublas().gemm(blas_.get(), op_a, op_b, g.m, g.n, g.k, &g.alpha, g.a, type,
+                                        g.lda, g.b, type, g.ldb, &g.beta, g.c, CUDA_R_32F, g.ldc,
+                                        compute, CUBLAS_GEMM_DEFAULT));
+  }
+  cublas().check(cublas().gemm_batched(
+      blas_.get(), op_a, op_b, g.m, g.n, g.k, &g.alpha, static_cast<const void* const*>(g.a), type,
+      g.lda, static_cast<const void* const*>(g.b), type, g.ldb, &g.beta,
+      static_cast<void* const*>(g.c), CUDA_R_32F, g.ldc, g.batch, compute, CUBLAS_GEMM_DEFAULT));
+}
+
+bool DenseAlgebra::potrf(float* a, int n, int lda) const {
+  int floats = 0;
+  Cusolver::check(cusolver().potrf_size(solver_.get(), CUBLAS_FILL_MODE_LOWER, n, a, lda, &floats));
+  const std::shared_ptr<void> workspace = allocate((floats + 1) * sizeof(float));
+  const std::shared_ptr<void> verdict = allocate(sizeof(int));
+  Cusolver::check(cusolver().potrf(solver_.get(), CUBLAS_FILL_MODE_LOWER, n, a, lda,
+                                   static_cast<float*>(workspace.get()), floats,
+                                   static_cast<int*>(verdict.get())));
+  int first_bad_pivot = 0;
+  check(cudaMemcpy(&first_bad_pivot, verdict.get(), sizeof(int), cudaMemcpyDeviceToHost));
+  return first_bad_pivot == 0;
+}
+
+}  // namespace bitpress::cuda

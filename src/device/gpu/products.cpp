@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "device/gpu/operations.h"
+
+namespace bitpress::gpu {
+namespace {
+
+// With a shorter side, making BF16 copies takes longer than it saves over TF32.
+constexpr size_t kLeastBf16Side = 256;
+
+// Seen in column-major order every matrix is transposed, and out' = b' a'.
+Gemm as_gemm(const Product& p) {
+  const auto size = [](size_t value) { return static_cast<int>(value); };
+  return {p.b.transposed,
+          p.a.transposed,
+          size(p.out.cols),
+          size(p.out.rows),
+          size(p.a.cols()),
+          p.scale,
+          p.b.matrix.data,
+          size(p.b.matrix.stride),
+          p.a.matrix.data,
+          size(p.a.matrix.stride),
+          p.add ? 1.0F : 0.0F,
+          p.out.data,
+          size(p.out.stride),
+          p.precision == Precision::Fast ? Gemm::Operands::Tf32 : Gemm::Operands::F32};
+}
+
+// Tensor cores want rows that start at multiples of 16 bytes.
+Tensor narrowed(Device& device, const Floats& x) {
+  Tensor pairs = device.allocate(x.rows, round_up(x.cols, 8) / 2);
+  device.run(x.rows, kernels::Narrow{pairs, x});
+  return pairs;
+}
+
+}  // namespace
+
+void multiply(Gpu gpu, const Product& product) {
+  if (product.out.rows == 0 || product.out.cols == 0) return;
+  Gemm gemm = as_gemm(product);
+  if (product.precision == Precision::Exact ||
+      std::min(product.out.rows, product.out.cols) < kLeastBf16Side)
+    return gpu.driver.gemm(gemm);
+  const Tensor first = narrowed(gpu.device, product.b.matrix);
+  const Tensor second = narrowed(gpu.device, product.a.matrix);
+  gemm.a = first.data;
+  gemm.lda = static_cast<int>(2 * first.stride);
+  gemm.b = second.data;
+  gemm.ldb = static_cast<int>(2 * second.stride);
+  gemm.operands = Gemm::Operands::Bf16;
+  gpu.driver.gemm(gemm);
+}
+
+void multiply_all(Gpu gpu, std::span<const Product> products) {
+  const size_t count = products.size();
+  std::vector<const void*> starts(3 * count);
+  for (size_t i = 0; i < count; ++i) {
+    const Gemm gemm = as_gemm(products[i]);
+    starts[i] = gemm.a;
+    starts[count + i] = gemm.b;
+    starts[2 * count + i] = gemm.c;
+  }
+  const auto is_aligned = [](const void* at) { return reinterpret_cast<uintptr_t>(at) % 16 == 0; };
+  if (!std::ranges::all_of(starts, is_aligned)) {
+    for (const Product& product : products) multiply(gpu, product);
+    return;
+  }
+  const size_t bytes = starts.size() * sizeof(void*);
+  const Driver::Memory memory = gpu.driver.allocate(bytes);
+  gpu.driver.upload(starts.data(), memory.get(), bytes);
+  auto* const arrays = static_cast<void**>(memory.get());
+  Gemm gemm = as_gemm(products[0]);
+  gemm.a = arrays;
+  gemm.b = arrays + count;
+  gemm.c = arrays + 2 * count;
+  gemm.batch = static_cast<int>(count);
+  gpu.driver.gemm(gemm);
+}
+
+}  // namespace bitpress::gpu

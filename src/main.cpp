@@ -1,0 +1,12 @@
+#include <csignal>
+
+#include "cli/program.h"
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error with a message
+  try {
+    return bitpress::cli::run_program(argc, argv);
+  } catch (...) {
+    return 1;
+  }
+}

@@ -1,0 +1,149 @@
+// The kernels that no gradient test reaches, on a GPU's warps against the CPU's vectors; and slid
+// layers on sparse tensor cores against plain loops.
+
+#include <cmath>
+
+#include "calibrate/algebra.h"
+#include "calibrate/grids.h"
+#include "devices.h"
+#include "quant/cast.h"
+#include "quant/sparse_row.h"
+
+namespace bitpress {
+namespace {
+
+using Results = std::vector<Tensor>;
+
+class Parity : public OnEachDevice {
+ protected:
+  // Rounding may tip a few values the other way.
+  void compare(const std::function<Results(Device&, std::mt19937&)>& work) {
+    const std::unique_ptr<Device> host = cpu::make_device(1);
+    std::mt19937 same = random;
+    const Results expected = work(*host, same);
+    const Results got = work(*device, random);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const OnHost theirs(*host, expected[i]), ours(*device, got[i]);
+      size_t unlike = 0;
+      for (size_t k = 0; k < ours.values.size(); ++k)
+        unlike +=
+            !(std::fabs(ours.data[k] - theirs.data[k]) <= 1e-4 * (1 + std::fabs(ours.data[k])));
+      EXPECT_LE(unlike, ours.values.size() / 200) << "result " << i;
+    }
+  }
+
+  static kernels::Grid grid(bool symmetric) {
+    Layer layer;
+    layer.scheme = {.bits = 3, .group_size = 48, .symmetric = symmetric};
+    return grid_of(layer);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, Parity, testing::Values("emulated", "cuda"),
+                         [](const auto& device) { return device.param; });
+
+TEST_P(Parity, TuningSteps) {
+  for (const bool symmetric : {true, false}) {
+    compare([&](Device& on, std::mt19937& draws) {
+      const Tensor source = random_tensor(on, 9, 130, draws);
+      const Tensor out = on.like(source), offsets = on.filled(9, 130);
+      const Tensor scales = on.allocate(9, 3), lows = on.like(scales);
+      const Tensor low = on.filled(9, 3, 1), high = on.filled(9, 3, 1);
+      for (int step = 0; step < 5; ++step) {
+        on.run(9,
+               kernels::SignRoundStep{out, scales, lows, source, random_tensor(on, 9, 130, draws),
+                                      offsets, low, high, grid(symmetric), 0.07F, 0.03F});
+      }
+      const Tensor gradient = random_tensor(on, 9, 130, draws);
+      const Tensor refined = on.like(out), new_scales = on.like(scales), kept = on.copy_of(out);
+      on.run(9, kernels::RefineScales{refined,
+                                      new_scales,
+                                      out,
+                                      scales,
+                                      gradient,
+                                      on.filled(9, 3, 1),
+                                      {on.filled(9, 3), on.filled(9, 3), 0.01F},
+                                      grid(symmetric)});
+      on.run(9, kernels::RefineKept{
+                    kept, out, gradient, {on.filled(9, 130), on.filled(9, 130), 0.01F}});
+      return Results{out, scales, lows, offsets, low, high, refined, new_scales, kept};
+    });
+  }
+}
+
+TEST_P(Parity, SweepsAndTheScaleSearch) {
+  compare([&](Device& on, std::mt19937& draws) {
+    const Tensor x = random_tensor(on, 200, 22, draws);
+    const Tensor factor = on.allocate(22, 22);
+    on.multiply({factor, transposed(x), x});
+    EXPECT_TRUE(factor_in_place(on, factor));
+    const Tensor weight = random_tensor(on, 150, 22, draws);
+    const Tensor scales = on.allocate(150, 1), lows = on.like(scales);
+    on.run(150, kernels::SearchSteps{scales, lows, weight, on.filled(1, 22, 1), grid(false), 0.6F});
+    const Tensor wanted = transpose(on, weight);
+    const Tensor rounded = on.like(wanted), pruned = on.like(wanted);
+    const Indexes groups = on.from_host(std::vector<int32_t>(22));
+    on.run(2, kernels::RoundInOrder{{rounded, wanted, on.filled(22, 150), factor},
+                                    grid(false),
+                                    scales.reshaped(150),
+                                    lows.reshaped(150),
+                                    groups.data()});
+    on.run(2,
+           kernels::PruneInOrder{{pruned, wanted, on.filled(22, 150), factor}, on.like(wanted), 8});
+    return Results{scales, lows, rounded, pruned};
+  });
+}
+
+TEST_P(Parity, LogitsAndActivations) {
+  compare([&](Device& on, std::mt19937& draws) {
+    const Tensor x = random_tensor(on, 3, 333, draws);
+    const Tensor fields = on.allocate(3, kernels::SummarizeLogits::kFields);
+    const Indexes targets = on.from_host(std::vector<int32_t>{5, 100, 432});
+    on.run(3, kernels::SummarizeLogits{fields, x, random_tensor(on, 3, 333, draws), targets.data(),
+                                       100});
+    const Tensor int8 = on.like(x), fp8 = on.like(x);
+    on.run(3, kernels::RoundActivations{int8, x, 128, false});
+    on.run(3, kernels::RoundActivations{fp8, x, 333, true});
+    return Results{fields, int8, fp8};
+  });
+}
+
+TEST_P(Parity, SlidLayersEqualThePrunedOnes) {
+  constexpr size_t kOutputs = 45;
+  constexpr size_t kInputs = 150;
+  for (const bool fp8 : {false, true}) {
+    if (!device->has_sparse_cores(fp8)) GTEST_SKIP() << "`bitpress devices` says what is missing";
+    for (const size_t run : {4, 6, 8, 16}) {
+      const DType dtype = fp8 ? DType::F8E4M3 : DType::I8;
+      SlidCodes slid{.cols = Sparsity{run}.slid_cols(kInputs), .run = run, .fp8 = fp8};
+      slid.codes.resize(kOutputs * slid.cols);
+      std::vector<float> weight(kOutputs * kInputs);
+      SparseRow row;
+      row.reset(dtype, kInputs, run);
+      for (size_t r = 0; r < kOutputs; ++r) {
+        std::array<int8_t, kInputs + 64> codes{};
+        for (size_t c = 0; c < kInputs; ++c)
+          codes[c] = (c + r) % run < 2 ? 0 : random() % 127 | (random() & 0x80);
+        fp8 ? widen(codes.data(), dtype, &weight[r * kInputs], kInputs)
+            : void(std::copy_n(codes.begin(), kInputs, &weight[r * kInputs]));
+        std::ignore = row.load(codes.data());
+        std::ignore = row.store_slid(&slid.codes[r * slid.cols]);
+        slid.scales.push_back(1e-3F + 1e-5F * r);
+      }
+      const Tensor x = any(run == 4 ? 1030 : 21, kInputs), bias = any(1, kOutputs);
+      const OnHost got(*device, device->compress(slid)->apply(x, bias));
+      device->run(x.rows, kernels::RoundActivations{x, x, kInputs, fp8});
+      const OnHost tokens(*device, x), biases(*device, bias);
+      for (size_t i = 0; i < got.values.size(); ++i) {
+        const size_t r = i % kOutputs;
+        double sum = 0;
+        for (size_t c = 0; c < kInputs; ++c)
+          sum += tokens[i / kOutputs][c] * weight[r * kInputs + c] * slid.scales[r];
+        ASSERT_NEAR(got.data[i], sum + biases.data[r], 5e-3 * (std::fabs(sum) + 1))
+            << "2:" << run << (fp8 ? " FP8" : " INT8");
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace bitpress
