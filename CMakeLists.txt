@@ -19,7 +19,7 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)  # so that the wheel's build reuses this one's work
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 find_package(Threads REQUIRED)
@@ -89,6 +89,11 @@ foreach(target bitpress_cli bitpress_io bitpress_plan bitpress_nn bitpress_model
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
+if(SKBUILD)
+  include(cmake/python.cmake)
+else()
+  include(cmake/install.cmake)
+endif()
 if(BITPRESS_TESTS)
   include(cmake/tests.cmake)
 endif()

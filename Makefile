@@ -3,9 +3,9 @@
 BITPRESS := build/bin/bitpress
 VENV := build/venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
-CXX_FILES = $(shell find include src tests bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES = $(shell find include src tests bench python example -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo test test-vllm gpu-check bench lint format clean unit-tests
+.PHONY: all demo wheel test test-install test-vllm gpu-check bench lint format clean unit-tests
 
 all: build/CMakeCache.txt
 	cmake --build build --parallel $(JOBS)
@@ -28,9 +28,15 @@ demo: all
 unit-tests: all
 	cmake --build build --parallel $(JOBS) --target test_programs
 
-test: unit-tests $(VENV)/.ready
+wheel: build/CMakeCache.txt $(VENV)/.ready
+	scripts/wheel.sh
+
+test: unit-tests wheel
 	build/bin/unit_tests --gtest_brief=1
-	$(VENV)/bin/pytest -q
+	$(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
+
+test-install: all wheel
+	$(VENV)/bin/pytest -q tests/install
 
 test-vllm: all $(VENV)/.ready
 	scripts/vllm-env.sh
@@ -57,4 +63,4 @@ format: $(VENV)/.ready
 	$(VENV)/bin/ruff format
 
 clean:
-	rm -rf build
+	rm -rf build build-wheel

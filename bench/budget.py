@@ -31,7 +31,8 @@ def peer_recipes() -> Path:
 
 def measure(name: str, threads: int, *flags: object) -> dict[str, float]:
     def bitpress(*words: object) -> str:
-        return run([workspace.BITPRESS, *map(str, [*words, "--threads", threads, "--json"])])
+        printed = run([workspace.BITPRESS, *map(str, [*words, "--threads", threads, "--json", "-q"])])
+        return printed[printed.index("{\n") :]  # after any warning
 
     def write(folder: Path) -> None:
         source, model = workspace.smollm2(), folder / "model"

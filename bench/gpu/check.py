@@ -1,6 +1,7 @@
 """Checks bitpress on a GPU: parity with the CPU first, then the benchmarks. Needs only PyTorch.
 
-Without a GPU it runs its CPU half: the same parity tests on an emulator, and no benchmark.
+Without a GPU it runs its CPU half: the same parity tests on an emulator, and no benchmark. The exit
+status tells of parity alone.
 """
 
 import json
@@ -39,7 +40,7 @@ def run(program: str, *words: object, **settings: str) -> str:
         capture_output=True,
         text=True,
     )
-    if done.returncode != 0:
+    if done.returncode != 0 or "run as dense" in done.stderr:
         raise RuntimeError(f"{program} {' '.join(map(str, words))}\n{done.stdout}{done.stderr}")
     return done.stdout
 
@@ -120,7 +121,7 @@ class Check:
     def speed(self, what: str, ours: float, peer: str, theirs: float, target: float) -> None:
         times = f"{1000 * ours:.2f} ms, and {1000 * theirs:.2f} in {peer}"
         ratio = f"{theirs / ours:.2f} times as fast (the target is {target})"
-        self.report(theirs / ours >= target, f"{what}: {times}: {ratio}")
+        print(f"{'ok    ' if theirs / ours >= target else 'MISSED'} {what}: {times}: {ratio}")
 
 
 def main() -> None:

@@ -15,11 +15,24 @@
 
 namespace bitpress {
 
+// One large file of an output, which any machine that sees the same storage can write.
+struct Task {
+  std::string job;  // stands for the plan
+  uint64_t file = 0;
+};
+
+// Has each task done, and calls `finished` as each is. To do one, repeat the call with `task` set.
+using Distribute = std::function<void(const std::vector<Task>& tasks,
+                                      const std::function<void(const Task&)>& finished)>;
+
 struct WriteOptions : RunOptions {
   std::string component;
   bool dry_run = false;
   bool overwrite = false;
   uint64_t max_shard_size = 5'000'000'000;
+  bool stream = false;
+  Distribute distribute;
+  std::optional<Task> task;
 };
 
 // Whatever is empty or unset comes from the recipe, or else from the defaults.
@@ -48,6 +61,7 @@ struct QuantizeOptions : CalibratedOptions {
   std::optional<double> avg_bits;
   std::optional<uint64_t> size;
   std::vector<std::string> options;  // each may be a list, with commas
+  std::string layer_config;          // JSON, or the name of a file of it
 };
 
 struct SparsifyOptions : CalibratedOptions {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -12,7 +13,7 @@ std::string_view version();
 struct Progress {
   std::string_view stage;  // "downloading", "quantizing", ...
   uint64_t done = 0;
-  uint64_t total = 0;
+  uint64_t total = 0;  // 0 while the work only waits
   std::string_view unit = "bytes";
 };
 
@@ -24,6 +25,10 @@ struct RunOptions {
   std::function<void(const Progress&)> on_progress;
   std::function<void(const std::string&)> on_warning;
   std::string device = "auto";  // where models run: "auto", "cpu", "cuda" or "cuda:N"
+  // Gives the text of a JSON record that has `messages`, by the chat template in `folder`. Without
+  // it such a record is an Error.
+  std::function<std::string(const std::filesystem::path& folder, const std::string& record)>
+      render_chat;
 };
 
 }  // namespace bitpress

@@ -12,15 +12,23 @@
 namespace bitpress {
 namespace {
 
+// Calibration reads the weights many times over, and each block waits for the one before it.
+void refuse_spread_calibration(const WriteOptions& options) {
+  if (options.stream || options.distribute)
+    fail_usage("{} is only for work without data; leave it out, or choose such a method",
+               options.stream ? "--stream" : "a cluster");
+}
+
 // What every writer does around its own planner.
 Summary write(const std::string& model, const std::string& component, const fs::path& target,
-              const WriteOptions& options, const std::function<Plan(const Source&)>& make_plan) {
+              WriteOptions options, const std::function<Plan(const Source&)>& make_plan) {
+  static_cast<RunOptions&>(options) = serialized(options);  // remote files warn from any thread
   return with_file_errors([&] {
     const Stopwatch stopwatch;
     check_device(options);
     // The output is checked before a download, and again once the source's folder is known.
     Output output(target, model, options.overwrite);
-    const std::unique_ptr<Source> source = open_source(model, component, options);
+    const std::unique_ptr<Source> source = open_source(model, component, options, options.stream);
     const Location& location = source->checkpoint().location();
     if (location.lone_file.empty() || !location.side_files.empty())
       Output(target, location.root, options.overwrite).check_space(0);
@@ -31,6 +39,10 @@ Summary write(const std::string& model, const std::string& component, const fs::
     summary.source = model;
     summary.output = target.string();
     summary.dry_run = options.dry_run;
+    if (options.task) {
+      execute_task(plan, output, options);
+      return summary;
+    }
     const auto add_fallbacks = [&](const std::vector<Fallback>& more) {
       summary.fallbacks.insert(summary.fallbacks.end(), more.begin(), more.end());
     };
@@ -49,30 +61,40 @@ Summary write(const std::string& model, const std::string& component, const fs::
   });
 }
 
+Plan plan_within_budget(const Source& source, const Request& request, const std::string& model,
+                        const fs::path& output, const WriteOptions& options) {
+  uint64_t bytes = 0;  // of the smallest mix, until the layers are measured
+  const auto place = [&](Plan& plan) {
+    lay_out(plan, options.max_shard_size, model, output.string());
+    bytes = plan.output_bytes();
+  };
+  if (!needs_data(request.method)) return plan_budget(source, request, options, place, {});
+  return plan_budget(source, request, options, place, [&] {
+    Output(output, model, options.overwrite).check_space(bytes);
+    return measure_influence(source, *request.calibration, footprint_of("quantize", request.method),
+                             options);
+  });
+}
+
 }  // namespace
 
 Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& options) {
   const Request request = read_request(options);
+  if (request.calibration) refuse_spread_calibration(options);
   // A recipe's component means nothing to a model that is no pipeline.
   const bool use_recipes = options.component.empty() &&
                            (!fs::exists(model) || fs::exists(fs::path(model) / "model_index.json"));
-  return write(
-      model, use_recipes ? request.recipe.component : options.component, output, options,
-      [&](const Source& source) {
-        if (!request.budget) return plan_quantize(source, request);
-        std::function<Influence()> measure;
-        if (needs_data(request.method))
-          measure = [&] { return measure_influence(source, *request.calibration, options); };
-        return plan_budget(
-            source, request, options,
-            [&](Plan& plan) { lay_out(plan, options.max_shard_size, model, output.string()); },
-            measure);
-      });
+  return write(model, use_recipes ? request.recipe.component : options.component, output, options,
+               [&](const Source& source) {
+                 return request.budget ? plan_within_budget(source, request, model, output, options)
+                                       : plan_quantize(source, request);
+               });
 }
 
 Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {
   const SparseSettings settings = read_request(options);
   std::optional<Calibration> calibration = read_calibration(options, settings.mode);
+  if (calibration) refuse_spread_calibration(options);
   if (calibration) calibration->seed = settings.seed;  // which may be a recipe's
   return write(model, options.component, output, options, [&](const Source& source) {
     Plan plan = plan_sparsify(source, settings, options.ignore);

@@ -74,7 +74,7 @@ Windows choose_text(const Model& model, const Model& writer, const fs::path& tok
     return own_windows(writer, count, context, options.seed, options);
   }
   return read_windows(options.text, tokenizer, writer.vocabulary(), context,
-                      options.max_tokens ? *options.max_tokens : SIZE_MAX);
+                      options.max_tokens ? *options.max_tokens : SIZE_MAX, options);
 }
 
 // The report can do without one.

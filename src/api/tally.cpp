@@ -45,7 +45,7 @@ void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
       summary.compressed_tensors += tensor.action == "compressed";
       summary.copied_tensors += tensor.action == "copied";
     }
-    group.tensors += job.action == Job::Action::Measure;
+    group.tensors += job.action == Job::Action::Measure || job.role.kind != weight->role.kind;
     previous = weight;
     if (list_tensors) summary.tensors.push_back(std::move(tensor));
   }
@@ -84,7 +84,7 @@ Summary summarize(const Plan& plan, bool list_tensors) {
       .left_out = checkpoint.location().left_out};
   for (const File& shard : checkpoint.shards()) summary.source_bytes += shard.size();
   for (const std::string& file : checkpoint.location().side_files) {
-    summary.source_bytes += fs::file_size(checkpoint.location().root / file);
+    summary.source_bytes += checkpoint.location().size_of(file);
   }
   summary.output_bytes = plan.output_bytes();
   add_groups(plan, list_tensors, summary);

@@ -45,6 +45,19 @@ void warn(const RunOptions& run, const std::string& message) {
   if (run.on_warning) run.on_warning(message);
 }
 
+RunOptions serialized(RunOptions run) {
+  const auto guard = [mutex = std::make_shared<std::mutex>()](auto& callback) {
+    if (!callback) return;
+    callback = [mutex, inner = callback](const auto& event) {
+      const std::lock_guard lock(*mutex);
+      inner(event);
+    };
+  };
+  guard(run.on_progress);
+  guard(run.on_warning);
+  return run;
+}
+
 Meter::Meter(const RunOptions& run, std::string_view stage, uint64_t total, std::string_view unit,
              uint64_t done)
     : run_(run), progress_{stage, done, total, unit} {

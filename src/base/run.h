@@ -15,6 +15,9 @@ uint64_t memory_budget(const RunOptions& run);
 
 void warn(const RunOptions& run, const std::string& message);
 
+// The same options, with callbacks that threads may call at once.
+RunOptions serialized(RunOptions run);
+
 // Reports one stage to `on_progress`. advance() may be called from any thread.
 class Meter {
  public:

@@ -84,8 +84,8 @@ Scheme probe_scheme(size_t cols) {
   return {.bits = 3, .group_size = group < 32 ? kPerRow : group, .scale_dtype = DType::F32};
 }
 
-void predict_losses(const Source& source, std::span<LayerSet> sets, const Influence& influence,
-                    const RunOptions& run) {
+uint64_t predict_losses(const Source& source, std::span<LayerSet> sets, const Influence& influence,
+                        const RunOptions& run) {
   std::vector<LayerErrors> layers;
   for (LayerSet& set : sets) {
     for (const Job* job : set.jobs) layers.push_back({&set, job});
@@ -115,6 +115,7 @@ void predict_losses(const Source& source, std::span<LayerSet> sets, const Influe
     for (size_t i = 0; i < layer.set->options.size(); ++i)
       layer.set->options[i].loss += layer.errors[i] * layer.measured.value_or(unit * layer.usual);
   }
+  return std::ranges::count_if(layers, [](const LayerErrors& layer) { return !layer.measured; });
 }
 
 }  // namespace bitpress

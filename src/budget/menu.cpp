@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include <numeric>
+
+#include "base/error.h"
 #include "plan/bit_counter.h"
 
 namespace bitpress {
@@ -31,8 +34,13 @@ std::vector<std::optional<Scheme>> schemes_for(const LayerSet& set, const Reques
     if (fitting != alternatives.end()) schemes.emplace_back(*fitting);
   }
   if (request.budget->allows_float) schemes.emplace_back();
-  // The planner will refuse this, and name the sizes that fit.
-  if (schemes.empty()) schemes.emplace_back(request.budget->options[0][0]);
+  if (schemes.empty()) {
+    const Job& job = *set.jobs[0];
+    fail_tensor(job.source.weight->path(), job.layer.name,
+                "has {} columns, which none of the groups on offer divides; add a scheme such as "
+                "W4G{} to --options",
+                job.layer.cols, std::gcd(job.layer.cols, kGroupSizes[0]));
+  }
   return schemes;
 }
 

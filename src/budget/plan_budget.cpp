@@ -50,10 +50,13 @@ class Fitter {
   }
 
   Plan fit(const Influence& influence, const RunOptions& run) {
-    predict_losses(source_, sets_, influence, run);
+    const uint64_t guessed = predict_losses(source_, sets_, influence, run);
     const Mix mix = use_slack(solve());
     Plan plan = plan_of(mix);
     describe_fit(mix, plan);
+    if (fit_.measured && guessed > 0)
+      plan.count_fallback("a data-free estimate of its sensitivity, as text does not reach it",
+                          guessed);
     if (odd_layers_ > 0)
       plan.count_fallback("left in float for a side that 32 does not divide", odd_layers_);
     return plan;
@@ -108,6 +111,10 @@ class Fitter {
       for (const Job* job : sets_[i].jobs)
         request_.mix[job->layer.name] = sets_[i].options[mix[i]].scheme;
     }
+    if (!mix.empty() && std::ranges::none_of(request_.mix, [](const auto& layer) {
+          return layer.second.has_value();
+        }))
+      fail("the model meets this budget in float; lower it, or take BF16 out of --options");
     Plan plan = plan_quantize(source_, request_);
     plan.budget = fit_;
     lay_out_(plan);
@@ -121,10 +128,21 @@ class Fitter {
          budget_.size ? fmt::format("--size {}", bytes) : fmt::format("--avg-bits {}", bits),
          budget_.size ? fmt::format("{} and {} bits per weight", format_bytes(bytes), bits)
                       : format_bytes(bytes),
-         budget_.names_options ? "add narrower --options"
-         : request_.format->traits().has_modules && budget_.size
-             ? "use --format groupwise-int, which also compresses the embedding"
-             : "name larger groups in --options, as in W2G-1");
+         way_to_less(smallest));
+  }
+
+  std::string way_to_less(const Plan& smallest) const {
+    const bool is_least = std::ranges::all_of(smallest.jobs, [](const Job& job) {
+      return !job.layer.scheme ||
+             (job.layer.scheme->bits == 2 && job.layer.scheme->group_size == kPerRow);
+    });
+    std::vector<std::string_view> ways;
+    if (!is_least)
+      ways.emplace_back("name fewer bits or larger groups in --options, down to W2G-1");
+    if (request_.format->traits().has_modules && budget_.size)
+      ways.emplace_back("use --format groupwise-int, which also compresses the embedding");
+    return ways.empty() ? "there is no narrower scheme"
+                        : fmt::format("{}", fmt::join(ways, ", or "));
   }
 
   // Headers and configs also change with the mix, so each solution is laid out and checked.

@@ -30,12 +30,14 @@ constexpr const char* kOutside =
     "it is not stored as a linear layer of a block that text passes through";
 
 // Null if only the cache's scales need data.
-const Method* method_of(const Plan& plan) {
+const Method* method_named(std::string_view command, std::string_view name) {
   for (const Method& method : kMethods) {
-    if (method.command == plan.command && method.name == plan.method) return &method;
+    if (method.command == command && method.name == name) return &method;
   }
   return nullptr;
 }
+
+const Method* method_of(const Plan& plan) { return method_named(plan.command, plan.method); }
 
 // Both models start from the embedding's output.
 fs::path states_file(const fs::path& folder, std::string_view side, size_t block) {
@@ -54,14 +56,18 @@ void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
 
 }  // namespace
 
+Model::Footprint footprint_of(std::string_view command, std::string_view method) {
+  const Method* found = method_named(command, method);
+  return found != nullptr ? found->footprint : Model::Footprint();
+}
+
 Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
     : plan_(plan),
       settings_(*plan.calibration),
       run_(run),
       device_(open_device(run)),
       model_(*plan.source, *device_),
-      sample_(model_, settings_,
-              method_of(plan) != nullptr ? method_of(plan)->footprint : Model::Footprint(), run),
+      sample_(model_, settings_, footprint_of(plan.command, plan.method), run),
       shape_(sample_.shape()),
       layers_(model_.blocks()),
       cache_scales_(model_.blocks()) {

@@ -9,6 +9,9 @@
 
 namespace bitpress {
 
+// What a method that uses data holds at once, but for the tokens.
+Model::Footprint footprint_of(std::string_view command, std::string_view method);
+
 // Takes calibration text through the source and the compressed model, a block at a time, and lets
 // the plan's method make each block's layers.
 class Calibrator {

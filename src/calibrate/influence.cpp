@@ -91,11 +91,12 @@ fs::path folder_with_room(uint64_t bytes) {
 }  // namespace
 
 Influence measure_influence(const Source& source, const Calibration& settings,
-                            const RunOptions& run) {
+                            Model::Footprint later_work, const RunOptions& run) {
   const std::unique_ptr<Device> device = open_device(run);
   const Model model(source, *device);
-  const Sample sample(model, settings, {.weight_copies = 3, .widest_copies = 6}, run);
+  const Sample sample(model, settings, later_work, run);
   const HiddenStates::Shape shape = measured_part(sample.shape());
+  model.reserve({batches_of(shape)[0].size() * shape.length, 3, 6, 3}, "lower --context, or ");
 
   Fingerprint key;
   key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));

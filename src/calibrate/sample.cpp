@@ -13,7 +13,7 @@ Sample::Sample(const Model& model, const Calibration& settings, Model::Footprint
       shape_{sequences_asked_for(), choose_context(model, settings.context), model.hidden()} {
   if (!settings.text.empty()) {
     windows_ = read_windows(settings.text, tokenizer_file(model.source()), model.vocabulary(),
-                            shape_.length, shape_.sequences * shape_.length);
+                            shape_.length, shape_.sequences * shape_.length, run);
     shape_.sequences = windows_.count();
   }
   footprint.tokens = std::min<size_t>(settings.batch.value_or(1), shape_.sequences) * shape_.length;

@@ -24,13 +24,16 @@ void Command::add_calibration_flags(CalibratedOptions& options) {
 }
 
 void Command::add_writer_flags(WriteOptions& options) {
-  run_options = &options;
+  run_options = write_options = &options;
   flags.insert(flags.begin() + 1, {"-o,--output", "OUT", "The folder to write", &output_, true});
   add_component_flag(options.component);
   flags.insert(
       flags.end(),
       {{"--dry-run", "", "Print the plan with exact sizes, and write nothing", &options.dry_run},
        {"--overwrite", "", "Replace OUT once the new one is whole", &options.overwrite},
+       {"--stream", "", "Read a hub model's weights by range requests, and keep no copy",
+        &options.stream},
+       {"--ray", "ADDRESS", "Let a Ray cluster write the shards: auto, or its address", &ray},
        {"--max-shard-size", "SIZE", "The most that one file holds (5GB)",
         bytes_into(options.max_shard_size)}});
 }

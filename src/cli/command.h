@@ -44,6 +44,8 @@ class Command {
   std::string help;
   std::vector<Flag> flags;
   RunOptions* run_options = nullptr;
+  WriteOptions* write_options = nullptr;  // the same, for a writer
+  std::string ray;
 
  protected:
   Command(std::string name, std::string help);

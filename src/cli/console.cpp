@@ -35,6 +35,7 @@ void Console::attach(RunOptions& run) {
 // A terminal gets one line that is redrawn; a log gets a new line now and then.
 void Console::show(const Progress& progress) {
   static const bool terminal = isatty(STDERR_FILENO) != 0;
+  if (progress.total == 0) return;
   const Clock::time_point now = Clock::now();
   if (progress.stage != stage_ || progress.done < done_at_start_) {
     stage_ = progress.stage;
@@ -42,7 +43,7 @@ void Console::show(const Progress& progress) {
     start_ = shown_ = now;
   }
   const auto pause = std::chrono::milliseconds(terminal ? 100 : 5000);
-  if (now - shown_ < pause || progress.done == done_at_start_ || progress.total == 0) return;
+  if (now - shown_ < pause || progress.done == done_at_start_) return;
   shown_ = now;
 
   const double rate =
@@ -60,6 +61,11 @@ void Console::show(const Progress& progress) {
 void Console::end_progress() const {
   if (line_open_) fmt::print(stderr, "\r\x1b[K");
   line_open_ = false;
+}
+
+void Console::print_json(const Json& value) const {
+  if (result == nullptr) return fmt::print("{}\n", dump_json(value));
+  *result = value;
 }
 
 void Console::error(std::string_view message) const {

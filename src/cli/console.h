@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
 #include "bitpress/run.h"
 
 namespace bitpress::cli {
@@ -13,8 +14,10 @@ class Console {
  public:
   bool json = false;
   bool quiet = false;
+  Json* result = nullptr;  // if set, it gets the JSON in place of standard output
 
   void attach(RunOptions& run);
+  void print_json(const Json& value) const;
   void error(std::string_view message) const;
   void end_progress() const;  // call before printing a result
   bool flush() const;         // false if standard output could not be written

@@ -58,7 +58,7 @@ class ListDevices : public Command {
 
   void run(const Console& console) override {
     const Devices found = devices(options_);
-    if (console.json) return print_json(devices_json(found));
+    if (console.json) return console.print_json(devices_json(found));
     print_devices(found);
   }
 

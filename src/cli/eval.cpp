@@ -97,7 +97,7 @@ class Eval : public Command {
   void run(const Console& console) override {
     const Evaluation result = evaluate(model_, options_);
     console.end_progress();
-    if (console.json) return print_json(evaluation_json(result, options_));
+    if (console.json) return console.print_json(evaluation_json(result, options_));
     print_evaluation(result, options_);
   }
 

@@ -36,11 +36,11 @@ class Generate : public Command {
     const Generation result = generate(model_, prompt_, options_);
     console.end_progress();
     if (!console.json) return fmt::print("{}\n", unprinted);
-    print_json({{"text", result.text},
-                {"prompt_ids", result.prompt_ids},
-                {"token_ids", result.token_ids},
-                {"ended", result.ended},
-                {"seconds", result.seconds}});
+    console.print_json({{"text", result.text},
+                        {"prompt_ids", result.prompt_ids},
+                        {"token_ids", result.token_ids},
+                        {"ended", result.ended},
+                        {"seconds", result.seconds}});
   }
 
  private:

@@ -38,7 +38,7 @@ class Inspect : public Command {
   void run(const Console& console) override {
     const Inspection result = inspect(model_, options_);
     console.end_progress();
-    if (console.json) return print_json(inspection_json(result));
+    if (console.json) return console.print_json(inspection_json(result));
     fmt::print("{}{}: {}, {:.2f} bits per weight\n", model_,
                result.component.empty() ? "" : " (" + result.component + ")", result.format,
                result.bits_per_weight);

@@ -67,8 +67,6 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
   }
 }
 
-void print_json(const Json& value) { fmt::print("{}\n", dump_json(value)); }
-
 Json runtimes_json(const std::vector<RuntimeSupport>& runtimes) {
   Json list = Json::array();
   for (const RuntimeSupport& runtime : runtimes) {
@@ -93,7 +91,7 @@ void print_runtimes(const std::vector<RuntimeSupport>& runtimes) {
 
 void print_summary(const Summary& summary, const Console& console) {
   console.end_progress();
-  if (console.json) return print_json(summary_json(summary));
+  if (console.json) return console.print_json(summary_json(summary));
   if (console.quiet && !summary.dry_run) return;
 
   std::vector<std::vector<std::string>> rows;

@@ -11,7 +11,6 @@ namespace bitpress::cli {
 
 // Columns as wide as their cells; `align` has an 'l' or an 'r' for each.
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view align);
-void print_json(const Json& value);
 
 Json runtimes_json(const std::vector<RuntimeSupport>& runtimes);
 void print_runtimes(const std::vector<RuntimeSupport>& runtimes);

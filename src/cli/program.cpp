@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "cli/aliases.h"
 #include "cli/command.h"
 #include "device/device.h"
 
@@ -41,7 +42,19 @@ struct AddOption {
   }
 };
 
-void add_command(CLI::App& app, Command& command, Console& console) {
+void attach(const Host& host, Command& command) {
+  RunOptions& run = *command.run_options;
+  if (host.run.on_progress) run.on_progress = host.run.on_progress;
+  if (host.run.on_warning) run.on_warning = host.run.on_warning;
+  run.render_chat = host.run.render_chat;
+  if (command.ray.empty()) return;
+  if (!host.join_cluster)
+    fail_usage("--ray needs the `bitpress` of the Python package, with its extra [ray]");
+  command.write_options->task = host.task;
+  if (!host.task) command.write_options->distribute = host.join_cluster(command.ray);
+}
+
+void add_command(CLI::App& app, Command& command, Console& console, const Host& host) {
   RunOptions& run = *command.run_options;
   command.flags.insert(
       command.flags.end(),
@@ -64,33 +77,44 @@ void add_command(CLI::App& app, Command& command, Console& console) {
     if (run.threads < 0 || run.threads > 4096) fail_usage("--threads must be from 1 to 4096");
     check_device(run);
     console.attach(run);
+    attach(host, command);
     command.run(console);
   });
 }
 
-}  // namespace
-
-int run_program(int argc, char** argv) {
-  Console console;
-
+// Gives the exit status, unless it throws.
+int parse_and_run(const std::vector<std::string>& given, Console& console, const Host& host) {
   const std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
                             convert_command(),  inspect_command(),  verify_command(),
                             eval_command(),     generate_command(), devices_command()};
   CLI::App app("Compresses language-model checkpoints, and shows what was lost.", "bitpress");
   app.set_version_flag("--version", fmt::format("bitpress {}", version()));
   app.require_subcommand(0, 1);
-  for (const auto& command : commands) add_command(app, *command, console);
+  std::vector<std::string> words = given;
+  for (const auto& command : commands) {
+    add_command(app, *command, console, host);
+    if (!given.empty() && given[0] == command->name) words = with_own_spellings(given, *command);
+  }
   try {
-    app.parse(argc, argv);
-    if (!app.get_subcommands().empty()) return console.flush() ? 0 : 1;
-    fmt::print(stderr, "{}", app.help());
-    return 2;
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const std::string command =
         app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
-    console.error(fmt::format("{}; see `bitpress {}--help`", error.what(), command));
-    return 2;
+    fail_usage("{}; see `bitpress {}--help`", error.what(), command);
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  fmt::print(stderr, "{}", app.help());
+  return 2;
+}
+
+}  // namespace
+
+int run_program(const std::vector<std::string>& words, const Host& host) {
+  Console console;
+  try {
+    const int status = parse_and_run(words, console, host);
+    return console.flush() ? status : 1;
   } catch (const Error& error) {
     console.error(error.what());
     return error.kind() == Error::Kind::Usage ? 2 : 1;
@@ -98,6 +122,15 @@ int run_program(int argc, char** argv) {
     console.error(error.what());
     return 1;
   }
+}
+
+Json call_program(const std::vector<std::string>& words, const Host& host) {
+  Json result;
+  Console console;
+  console.json = console.quiet = true;
+  console.result = &result;
+  parse_and_run(words, console, host);
+  return result;
 }
 
 }  // namespace bitpress::cli

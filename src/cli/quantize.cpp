@@ -29,6 +29,8 @@ class Quantize : public Command {
           "The schemes to mix, as in W2G64,W3G128 (those that suit the format)", &options_.options},
          {"--recipe", "FILE", "A manifest or config.json to repeat; flags override it",
           &options_.recipe},
+         {"--layer-config", "JSON", "Schemes for some layers, as in {\"down_proj\": {\"bits\": 8}}",
+          &options_.layer_config},
          {"--ignore", "PATTERN", "Keep these layers in float", &options_.ignore},
          {"--include", "PATTERN", "Also compress these layers, such as lm_head", &options_.include},
          {"--quantize-adaln", "", "Also compress a diffusion model's AdaLN layers",

@@ -50,7 +50,7 @@ class Verify : public Command {
   void run(const Console& console) override {
     Verification result = verify(model_, options_);
     console.end_progress();
-    if (console.json) return print_json(verification_json(result));
+    if (console.json) return console.print_json(verification_json(result));
     fmt::print("{} is whole: {}, {} checked\n", model_, result.format,
                count_of(result.tensors_checked, "tensor"));
     if (result.relative_error) print_errors(result);

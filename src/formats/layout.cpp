@@ -111,31 +111,25 @@ size_t Strip::offset(size_t part, size_t row) const {
   return window.start + row / parts_[part].step_rows * parts_[part].step_bytes - window.begin;
 }
 
-// Calls move(offset in memory, offset in the part, bytes) for each contiguous run.
-template <class Move>
-void Strip::each_run(size_t part, const Move& move) const {
-  const Window& window = windows_[part];
-  const size_t segment_bytes = parts_[part].segment_bytes();
-  if (window.length == segment_bytes) return move(window.start, 0, parts_[part].bytes());
-  for (size_t i = 0; i < parts_[part].segments; ++i) {
-    move(window.start + i * window.length, i * segment_bytes + window.begin, window.length);
-  }
-}
-
 void Strip::read(std::span<const Place> places) {
   for (size_t i = 0; i < parts_.size(); ++i) {
-    each_run(i, [&](size_t here, uint64_t there, size_t bytes) {
-      places[i].file->read(places[i].offset + there, bytes_.data() + here, bytes);
-    });
+    const Window& window = windows_[i];
+    places[i].file->gather(places[i].offset + window.begin, parts_[i].segment_bytes(),
+                           parts_[i].segments, bytes_.data() + window.start, window.length);
   }
 }
 
 void Strip::write(std::span<const Place> places) const {
   for (size_t i = 0; i < parts_.size(); ++i) {
     if (parts_[i].step_rows == Part::kWhole && first_row_ > 0) continue;
-    each_run(i, [&](size_t here, uint64_t there, size_t bytes) {
-      places[i].file->write(places[i].offset + there, bytes_.data() + here, bytes);
-    });
+    const Window& window = windows_[i];
+    const size_t stride = parts_[i].segment_bytes();
+    const size_t together = window.length == stride ? parts_[i].segments : 1;
+    for (size_t k = 0; k < parts_[i].segments; k += together) {
+      places[i].file->write(places[i].offset + k * stride + window.begin,
+                            bytes_.data() + window.start + k * window.length,
+                            together * window.length);
+    }
   }
 }
 

@@ -88,8 +88,6 @@ class Strip {
   };
 
   size_t offset(size_t part, size_t row) const;
-  template <class Move>
-  void each_run(size_t part, const Move& move) const;
 
   std::span<const Part> parts_;
   std::vector<Window> windows_;

@@ -86,7 +86,7 @@ Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
 void Checkpoint::open_shards(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     std::vector<StoredTensor> found =
-        read_safetensors(shards_.emplace_back(location_.folder() / name, File::Mode::Read));
+        read_safetensors(shards_.emplace_back(location_.open(location_.in_folder(name))));
     std::move(found.begin(), found.end(), std::back_inserter(tensors_));
   }
   if (tensors_.empty()) fail_file(location_.folder(), "holds no tensors");
@@ -117,7 +117,7 @@ void Checkpoint::open_index(const std::string& name) {
       fail_file(path, "names {}, which lies outside the model's folder; mend the index",
                 shard.dump());
     }
-    if (!fs::is_regular_file(location_.folder() / file)) {
+    if (!location_.has(location_.in_folder(file))) {
       fail_file(location_.folder() / file, "is missing, though {} names it; download it again",
                 name);
     }

@@ -38,8 +38,13 @@ File::File(fs::path path, Mode mode) : path_(std::move(path)) {
   if (fd_ < 0) fail_errno("open");
 }
 
+File::File(fs::path path, std::shared_ptr<const RemoteFile> remote)
+    : path_(std::move(path)), remote_(std::move(remote)) {}
+
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), fd_(std::exchange(other.fd_, -1)) {}
+    : path_(std::move(other.path_)),
+      fd_(std::exchange(other.fd_, -1)),
+      remote_(std::move(other.remote_)) {}
 
 File::~File() {
   if (fd_ >= 0) close(fd_);
@@ -51,17 +56,36 @@ void File::fail_errno(std::string_view action) const {
 }
 
 uint64_t File::size() const {
+  if (remote_) return remote_->size;
   struct stat status {};
   if (fstat(fd_, &status) != 0) fail_errno("read its size");
   return status.st_size;
 }
 
 void File::read(uint64_t offset, void* data, size_t bytes) const {
+  if (remote_) return remote_->read(offset, data, bytes);
   for (size_t done = 0; done < bytes;) {
     const ssize_t got = pread(fd_, static_cast<char*>(data) + done, bytes - done, offset + done);
     if (got == 0) fail_file(path_, "ends early, at byte {}; did it change?", offset + done);
     if (got < 0 && errno != EINTR) fail_errno("read");
     if (got > 0) done += got;
+  }
+}
+
+void File::gather(uint64_t offset, uint64_t stride, size_t runs, void* data, size_t bytes) const {
+  char* const to = static_cast<char*>(data);
+  if (bytes == stride) return read(offset, to, runs * bytes);
+  if (!remote_) {
+    for (size_t i = 0; i < runs; ++i) read(offset + i * stride, to + i * bytes, bytes);
+    return;
+  }
+  std::vector<char> span;
+  for (size_t first = 0, count = 0; first < runs; first += count) {
+    count = std::min<size_t>(runs - first, RemoteFile::kGoodRead / stride + 1);
+    span.resize((count - 1) * stride + bytes);
+    read(offset + first * stride, span.data(), span.size());
+    for (size_t i = 0; i < count; ++i)
+      std::memcpy(to + (first + i) * bytes, span.data() + i * stride, bytes);
   }
 }
 
@@ -78,7 +102,7 @@ void File::copy_from(const File& source, uint64_t source_offset, uint64_t offset
                      size_t bytes) const {
   size_t done = 0;
 #ifdef __linux__
-  while (done < bytes) {
+  while (done < bytes && !source.remote_) {
     auto from = static_cast<off_t>(source_offset + done);
     auto to = static_cast<off_t>(offset + done);
     const ssize_t copied = copy_file_range(source.fd_, &from, fd_, &to, bytes - done, 0);
@@ -86,7 +110,8 @@ void File::copy_from(const File& source, uint64_t source_offset, uint64_t offset
     done += copied;
   }
 #endif
-  std::vector<char> buffer(std::min<size_t>(bytes - done, 1 << 19));
+  std::vector<char> buffer(
+      std::min<size_t>(bytes - done, source.remote_ ? RemoteFile::kGoodRead : 1 << 19));
   while (done < bytes) {
     const size_t piece = std::min(buffer.size(), bytes - done);
     source.read(source_offset + done, buffer.data(), piece);

@@ -3,10 +3,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
 namespace bitpress {
+
+// A file on a server. Each read is a request, so reads should be few and long.
+struct RemoteFile {
+  static constexpr size_t kGoodRead = 8 << 20;
+
+  uint64_t size = 0;
+  std::function<void(uint64_t offset, void* data, size_t bytes)> read;
+};
 
 // An open file with positional reads and writes, which any number of threads may share.
 // Every failure is an Error that names the file.
@@ -15,14 +25,18 @@ class File {
   enum class Mode { Read, Write };  // Write creates the file, and keeps what it holds
 
   File(std::filesystem::path path, Mode mode);
+  File(std::filesystem::path path, std::shared_ptr<const RemoteFile> remote);  // only to read
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File();
 
   const std::filesystem::path& path() const { return path_; }
+  bool is_remote() const { return remote_ != nullptr; }
   uint64_t size() const;
 
   void read(uint64_t offset, void* data, size_t bytes) const;
+  // Reads `runs` runs of `bytes` each, which start `stride` apart, and leaves no gaps between them.
+  void gather(uint64_t offset, uint64_t stride, size_t runs, void* data, size_t bytes) const;
   void write(uint64_t offset, const void* data, size_t bytes) const;
   // Copies inside the kernel where the file systems allow.
   void copy_from(const File& source, uint64_t source_offset, uint64_t offset, size_t bytes) const;
@@ -40,6 +54,7 @@ class File {
 
   std::filesystem::path path_;
   int fd_ = -1;
+  std::shared_ptr<const RemoteFile> remote_;
 };
 
 std::string read_file(const std::filesystem::path& path);

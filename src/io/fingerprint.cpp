@@ -21,9 +21,16 @@ void Fingerprint::add_file(const fs::path& path) {
                   fs::last_write_time(path).time_since_epoch().count()));
 }
 
+void Fingerprint::add_file(const Location& location, const std::string& file) {
+  if (location.commit.empty()) return add_file(location.root / file);
+  add(fmt::format("{} {} {}", location.commit, file, location.size_of(file)));
+}
+
 void Fingerprint::add(const Checkpoint& checkpoint) {
   add(dump_json(checkpoint.config()));
-  for (const File& shard : checkpoint.shards()) add_file(shard.path());
+  const Location& location = checkpoint.location();
+  for (const File& shard : checkpoint.shards())
+    add_file(location, shard.path().lexically_relative(location.root).string());
 }
 
 std::string Fingerprint::hex() const {

@@ -17,8 +17,9 @@ class Fingerprint {
   Fingerprint();
 
   void add(std::string_view bytes);
-  // These go by a file's place, size and time, and not by its content.
+  // These go by a file's place, size and time, or on the hub by its commit; not by its content.
   void add_file(const std::filesystem::path& path);
+  void add_file(const Location& location, const std::string& file);
   void add(const Checkpoint& checkpoint);
 
   std::string hex() const;

@@ -101,7 +101,9 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     const std::string origin = origin_of(url);
     if (origin.empty()) return {.error = "led to an address that is neither http nor https"};
     elsewhere = elsewhere || origin != origin_;
+    const std::string asked = url;
     HttpResponse response = exchange(request, !elsewhere, url);
+    response.url = asked;
     response.elsewhere = elsewhere;
     if (url.empty() || (request.follow && !request.follow(response))) return response;
   }
@@ -128,8 +130,9 @@ HttpResponse HttpClient::exchange(const HttpRequest& request, bool authorize, st
   if (authorize && !token_.empty()) {
     curl_slist_append(headers.get(), ("Authorization: Bearer " + token_).c_str());
   }
-  if (request.offset > 0) {
-    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
+  if (request.offset > 0 || request.end > 0) {
+    const std::string last = request.end > 0 ? std::to_string(request.end - 1) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-{}", request.offset, last).c_str());
   }
   if (!ca_bundle_.empty()) {
     curl_easy_setopt(curl, fs::is_directory(ca_bundle_) ? CURLOPT_CAPATH : CURLOPT_CAINFO,

@@ -16,6 +16,7 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  // names in lower case
   std::string error;       // why the transfer broke; empty when it ran to its end
   bool retryable = false;  // the same request may fare better later
+  std::string url;         // after the redirects
   bool elsewhere = false;  // a redirect led away from the client's own origin
 
   bool ok() const { return error.empty() && status / 100 == 2; }
@@ -30,6 +31,7 @@ struct HttpRequest {
   std::string url;
   bool head = false;
   uint64_t offset = 0;  // asks for the bytes from here on; the status tells if the server agreed
+  uint64_t end = 0;     // if not 0, only up to here
   int timeout = 10;     // seconds without a byte before giving up
   // Receives the body of a 2xx response piece by piece. What it throws leaves send().
   std::function<void(const HttpResponse&, std::string_view)> on_body;

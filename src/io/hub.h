@@ -1,17 +1,27 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string_view>
 
 #include "bitpress/run.h"
+#include "io/file.h"
 
 namespace bitpress {
+
+constexpr size_t kHubConnections = 8;
+
+// A commit's folder in the standard Hugging Face cache.
+struct Snapshot {
+  std::filesystem::path folder;
+  std::map<std::string, std::shared_ptr<const RemoteFile>> remote;  // files that it lacks
+};
 
 // Whether `text` has the form org/name[@revision] or name[@revision].
 bool is_hub_id(std::string_view text);
 
-// Brings the checkpoint into the standard Hugging Face cache and returns its snapshot folder.
-// Fetches the safetensors weights and the side files, but no other copy of the weights.
-std::filesystem::path fetch_from_hub(std::string_view id, const RunOptions& run);
+// Fetches the side files and, unless they are to be streamed, the safetensors weights; but no other
+// copy of the weights.
+Snapshot fetch_from_hub(std::string_view id, const RunOptions& run, bool stream);
 
 }  // namespace bitpress

@@ -159,6 +159,43 @@ HttpResponse HubApi::request_rest(const HubListing& listing, const HubFile& file
   return response;
 }
 
+void HubApi::read(const HubListing& listing, const HubFile& file, uint64_t offset,
+                  std::span<char> data) {
+  for (int failures = 1; !data.empty(); ++failures) {
+    // The hub limits requests, and the store behind it does not.
+    std::unique_lock lock(mutex_);
+    const std::string store = stores_[file.name];
+    lock.unlock();
+    const uint64_t end = offset + data.size();
+    const std::string range = fmt::format("bytes {}-{}/{}", offset, end - 1, *file.size);
+    const auto take = [&](const HttpResponse& response, std::string_view piece) {
+      if (response.status != 206 && data.size() != file.size)
+        fail("{}: {} does not serve parts of files; leave out --stream", id_.text(),
+             settings_.endpoint);
+      if (piece.size() > data.size() ||
+          (response.status == 206 && response.header("content-range") != range))
+        fail_unsafe("range for " + file.name, response.header("content-range"));
+      std::ranges::copy(piece, data.begin());
+      data = data.subspan(piece.size());
+      offset += piece.size();
+      failures = 1;  // only tries that get nowhere count
+    };
+    HttpResponse response = http_.send({.url = store.empty() ? file_url(listing, file.name) : store,
+                                        .offset = offset,
+                                        .end = end,
+                                        .timeout = settings_.download_timeout,
+                                        .on_body = take});
+    lock.lock();
+    stores_[file.name] = response.ok() ? response.url : "";
+    lock.unlock();
+    if (data.empty()) return;
+    if (response.ok()) response.error = fmt::format("it ends at byte {} of {}", offset, end);
+    response.retryable |= response.status / 100 == 2 || !store.empty() ||
+                          (response.status == 403 && response.elsewhere);
+    if (!back_off(response, failures, kFileTries)) fail_request(listing, file.name, response);
+  }
+}
+
 std::string HubApi::file_url(const HubListing& listing, const std::string& name) const {
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_.repo, listing.commit,
                      percent_encode(name, "/"));
@@ -180,6 +217,7 @@ void HubApi::pause(double seconds) const {
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::duration<double>(seconds);
   while (!cancelled_ && Clock::now() < end) {
+    if (run_.on_progress) run_.on_progress({"waiting for the hub"});  // which may stop the work
     std::this_thread::sleep_for(std::chrono::milliseconds(25));
   }
   if (cancelled_) fail("{}: the download was cancelled", id_.text());

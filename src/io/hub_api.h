@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,9 @@ class HubApi {
   void download(const HubListing& listing, const HubFile& file, const File& target,
                 const OnBytes& on_bytes);
 
+  // Reads a part of a file whose size is known.
+  void read(const HubListing& listing, const HubFile& file, uint64_t offset, std::span<char> data);
+
   // Makes the calls in progress on other threads fail soon.
   void cancel() { cancelled_ = true; }
   // Sleeps, or fails once cancelled.
@@ -77,6 +81,8 @@ class HubApi {
   HubId id_;
   HttpClient http_;
   std::atomic<bool> cancelled_ = false;
+  std::mutex mutex_;
+  std::map<std::string, std::string> stores_;  // where each file's last read was redirected
 };
 
 }  // namespace bitpress

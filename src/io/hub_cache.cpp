@@ -75,6 +75,17 @@ File HubCache::prepare_blob(const std::string& etag) const {
   return lock;
 }
 
+std::string HubCache::head(const std::string& commit, const std::string& name) const {
+  const Path path = folder_ / ".heads" / commit / (name + ".head");
+  return fs::exists(path) ? read_file(path) : "";
+}
+
+void HubCache::set_head(const std::string& commit, const std::string& name,
+                        std::string_view head) const {
+  replace(folder_ / ".heads" / commit / (name + ".head"),
+          [&](const Path& draft) { write_file(draft, head); });
+}
+
 bool HubCache::was_refused(const std::string& commit, const std::string& name,
                            const std::string& endpoint) const {
   return note_at(folder_ / ".refused" / commit / name) == endpoint;

@@ -16,6 +16,7 @@ namespace bitpress {
 //                     blobs/ETAG                ETAG.incomplete until it is whole
 //                     snapshots/COMMIT/NAME     a relative link to the blob
 //                     .refused/COMMIT/NAME      the endpoint that would not serve it; ours alone
+//                     .heads/COMMIT/NAME.head   a streamed file's size and header; ours too
 //
 // Folders appear only when something is written. Names must have passed hub_names.h.
 class HubCache {
@@ -44,6 +45,10 @@ class HubCache {
                    const std::string& endpoint) const;
   void mark_refused(const std::string& commit, const std::string& name,
                     const std::string& endpoint) const;
+
+  // Empty if there is none.
+  std::string head(const std::string& commit, const std::string& name) const;
+  void set_head(const std::string& commit, const std::string& name, std::string_view head) const;
 
  private:
   Path folder_;

@@ -10,13 +10,13 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "io/file_kinds.h"
+#include "io/hub.h"
 #include "io/hub_files.h"
 #include "io/hub_hash.h"
 
 namespace bitpress {
 namespace {
-
-constexpr size_t kConnections = 8;
 
 uint64_t size_or_zero(const fs::path& path) {
   std::error_code absent;
@@ -101,7 +101,7 @@ struct Download {
         api.cancel();
       }
     };
-    std::vector<std::future<void>> workers(std::min(kConnections, files.size()));
+    std::vector<std::future<void>> workers(std::min(kHubConnections, files.size()));
     for (auto& worker : workers) worker = std::async(std::launch::async, work);
     for (auto& worker : workers) worker.get();
     if (failure) std::rethrow_exception(failure);
@@ -176,13 +176,24 @@ struct Download {
 
 }  // namespace
 
-void download_snapshot(const HubId& id, const HubListing& listing, const HubSettings& settings,
-                       HubApi& api, const HubCache& cache, const RunOptions& run) {
+std::vector<std::string> download_snapshot(const HubId& id, const HubListing& listing,
+                                           const HubSettings& settings, HubApi& api,
+                                           const HubCache& cache, const RunOptions& run,
+                                           bool stream) {
   const Download download{id, listing, settings, api, cache, run};
-  auto files = download.missing_files();
+  std::vector<Download::Wanted> files;
+  std::vector<std::string> left;
+  for (Download::Wanted& wanted : download.missing_files()) {
+    if (stream && file_kind(wanted.file.name) == FileKind::Safetensors) {
+      left.push_back(wanted.file.name);
+    } else {
+      files.push_back(std::move(wanted));
+    }
+  }
   download.for_each(files, [&](HubFile& file) { file = api.describe(listing, file.name); });
   download.fetch_blobs(files);
   download.publish(files);
+  return left;
 }
 
 }  // namespace bitpress

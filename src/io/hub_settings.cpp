@@ -75,6 +75,11 @@ HubSettings HubSettings::from_environment() {
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   settings.token = find_token(home);
   settings.ca_bundle = setting({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"});
+  // The wheel's libcurl knows only the place that the system which built it has for them.
+  for (const char* bundle : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (std::error_code absent; settings.ca_bundle.empty() && fs::exists(bundle, absent))
+      settings.ca_bundle = bundle;
+  }
   settings.offline = is_true(setting({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   settings.metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT", settings.metadata_timeout);
   settings.download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);

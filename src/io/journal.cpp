@@ -53,6 +53,10 @@ Journal::Pieces Journal::read(const fs::path& path, const std::string& job) {
   return {pieces.begin(), pieces.end()};
 }
 
+bool Journal::is_of(const fs::path& path, const std::string& job) {
+  return fs::is_regular_file(path) && read_file(path).starts_with("bitpress " + job + " ");
+}
+
 Journal::Journal(const fs::path& path, const std::string& job, const Pieces& finished)
     : file_(rewritten(path, job, finished), File::Mode::Write),
       size_(file_.size()),

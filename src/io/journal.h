@@ -27,6 +27,8 @@ class Journal {
   // What an earlier run of the same job finished; nothing if the file is absent or another job's.
   static Pieces read(const std::filesystem::path& path, const std::string& job);
 
+  static bool is_of(const std::filesystem::path& path, const std::string& job);
+
   Journal(const std::filesystem::path& path, const std::string& job, const Pieces& finished);
 
   // Both may be called from any thread.

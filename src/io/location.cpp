@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/run.h"
 #include "base/strings.h"
 #include "io/file_kinds.h"
 #include "io/hub.h"
@@ -79,6 +80,35 @@ Location locate_file(const fs::path& file) {
 
 }  // namespace
 
+bool Location::has(const std::string& file) const {
+  return remote.contains(file) || fs::is_regular_file(root / file);
+}
+
+uint64_t Location::size_of(const std::string& file) const {
+  return remote.contains(file) ? remote.at(file)->size : fs::file_size(root / file);
+}
+
+File Location::open(const std::string& file) const {
+  if (remote.contains(file)) return {root / file, remote.at(file)};
+  return {root / file, File::Mode::Read};
+}
+
+Location with_component(const Location& location, std::string component) {
+  while (component.ends_with('/')) component.pop_back();  // from completion
+  Location chosen{.root = location.root,
+                  .component = std::move(component),
+                  .name = location.name,
+                  .commit = location.commit,
+                  .remote = location.remote};
+  std::vector<std::string> files;
+  list_files(chosen.root, "", 8, files);
+  for (const auto& entry : chosen.remote) files.push_back(entry.first);
+  std::sort(files.begin(), files.end());
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  sort_files(chosen, files);
+  return chosen;
+}
+
 bool is_pipeline(const Location& location) {
   return location.lone_file.empty() && fs::exists(location.root / "model_index.json");
 }
@@ -93,7 +123,8 @@ std::vector<std::string> components_of(const Location& location) {
   return {names.begin(), names.end()};
 }
 
-Location locate(const std::string& model, const std::string& component, const RunOptions& run) {
+Location locate(const std::string& model, const std::string& component, const RunOptions& run,
+                bool stream) {
   Location location;
   if (fs::is_regular_file(model)) {
     location = locate_file(model);
@@ -105,19 +136,19 @@ Location locate(const std::string& model, const std::string& component, const Ru
       fs::path whole = fs::absolute(model).lexically_normal();
       location.name = (whole.has_filename() ? whole : whole.parent_path()).filename().string();
     } else if (is_hub_id(model) && file_kind(model) != FileKind::Safetensors) {
-      location.root = fetch_from_hub(model, run);
+      Snapshot snapshot = fetch_from_hub(model, run, stream);
+      location.root = snapshot.folder;
+      location.commit = snapshot.folder.filename().string();
+      location.remote = std::move(snapshot.remote);
       location.name = model.substr(0, model.find('@'));
     } else {
       fail_file(model,
                 "no such file or folder; name a model folder, a .safetensors file or a hub id");
     }
-    location.component = component;
-    while (location.component.ends_with('/')) location.component.pop_back();  // from completion
-    std::vector<std::string> files;
-    list_files(location.root, "", 8, files);
-    std::sort(files.begin(), files.end());
-    sort_files(location, files);
+    location = with_component(location, component);
   }
+  if (stream && location.commit.empty())
+    warn(run, model + " is on this machine, so --stream has no effect");
   if (!component.empty() && !is_pipeline(location)) {
     fail_usage("--component needs a pipeline folder, and {} has no model_index.json", model);
   }

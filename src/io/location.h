@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bitpress/run.h"
+#include "io/hub.h"
 
 namespace bitpress {
 
@@ -19,6 +20,15 @@ struct Location {
   std::vector<std::string> side_files;    // to be copied, other components' weights included
   std::vector<std::string> left_out;      // other copies of the weights
 
+  // Set for a hub id.
+  std::string commit;
+  decltype(Snapshot::remote) remote;
+
+  // These take a path relative to `root`, which may be one of `remote`.
+  bool has(const std::string& file) const;
+  uint64_t size_of(const std::string& file) const;
+  File open(const std::string& file) const;
+
   std::filesystem::path folder() const { return component.empty() ? root : root / component; }
   std::string in_folder(const std::string& file) const {
     return component.empty() ? file : component + "/" + file;
@@ -27,7 +37,10 @@ struct Location {
 
 // Resolves a folder, a file or a hub id, downloading the last. For a pipeline, an empty
 // `component` leaves `component` and `weight_files` empty: see components_of().
-Location locate(const std::string& model, const std::string& component, const RunOptions& run);
+Location locate(const std::string& model, const std::string& component, const RunOptions& run,
+                bool stream = false);
+// The same folder, with another component chosen.
+Location with_component(const Location& location, std::string component);
 
 bool is_pipeline(const Location& location);
 // The parts of a pipeline that hold safetensors weights.

@@ -11,7 +11,6 @@
 namespace bitpress {
 namespace {
 
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr std::string_view kFetchAgain = "download or save it again";
 
 std::string read_header(const File& file) {

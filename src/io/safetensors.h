@@ -10,6 +10,8 @@
 
 namespace bitpress {
 
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
 struct StoredTensor : TensorSpec {
   const File* file = nullptr;
   uint64_t offset = 0;  // from the start of the file

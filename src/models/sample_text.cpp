@@ -77,8 +77,8 @@ fs::path tokenizer_file(const Source& source) {
 }
 
 Windows read_windows(const fs::path& file, const fs::path& tokenizer, size_t vocabulary,
-                     size_t length, size_t most) {
-  Windows windows{read_corpus(file, tokenizer, vocabulary, most), length};
+                     size_t length, size_t most, const RunOptions& run) {
+  Windows windows{read_corpus(file, tokenizer, vocabulary, most, run), length};
   if (windows.count() == 0) {
     fail_file(file, "has {}, and one window takes {}; use a longer text or a smaller --context",
               count_of(windows.ids.size(), "token"), length);

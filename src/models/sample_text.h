@@ -30,7 +30,7 @@ std::filesystem::path tokenizer_file(const Source& source);
 
 // The whole windows among a file's first `most` tokens. It is an Error if there is none.
 Windows read_windows(const std::filesystem::path& file, const std::filesystem::path& tokenizer,
-                     size_t vocabulary, size_t length, size_t most);
+                     size_t vocabulary, size_t length, size_t most, const RunOptions& run);
 
 // Text that the model writes at temperature 1, each window from its own seed. It is kept in the
 // user's cache for as long as the checkpoint's files do not change.

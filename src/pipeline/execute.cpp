@@ -7,10 +7,8 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/stopwatch.h"
-#include "base/thread_pool.h"
 #include "io/journal.h"
-#include "pipeline/pieces.h"
-#include "pipeline/worker.h"
+#include "pipeline/write_pieces.h"
 
 namespace bitpress {
 namespace {
@@ -34,32 +32,6 @@ std::deque<File> open_files(const Plan& plan, const fs::path& folder) {
   return files;
 }
 
-void do_piece(const Plan& plan, const Piece& piece, const std::deque<File>& files, Worker& worker,
-              const Prepared* prepared = nullptr) {
-  if (piece.kind == Piece::Kind::FileBytes) {
-    const File source(plan.files[piece.index].copy_from, File::Mode::Read);
-    files[piece.index].copy_from(source, piece.first, piece.first, piece.count);
-    files[piece.index].start_writeback(piece.first, piece.count);
-    return;
-  }
-  const Job& job = plan.jobs[piece.index];
-  std::vector<Place> places;
-  for (const Job::Spot& spot : job.spots) places.push_back({&files[spot.file], spot.offset});
-  uint64_t begin = piece.first;
-  uint64_t bytes = piece.count;
-  if (piece.kind == Piece::Kind::TensorBytes) {
-    const StoredTensor& source = *job.source.weight->stored[0];
-    places[0].file->copy_from(*source.file, source.offset + begin, places[0].offset + begin, bytes);
-  } else {
-    worker.write_rows(job, piece.first, piece.count, places, prepared);
-    const Part& part = job.parts[0];
-    const bool is_last = piece.first + piece.count == job.layer.rows;
-    begin = part.segments == 1 ? piece.first * part.step_bytes : 0;
-    bytes = part.segments == 1 ? piece.count * part.step_bytes : is_last ? part.bytes() : 0;
-  }
-  if (bytes >= (256 << 10)) places[0].file->start_writeback(places[0].offset + begin, bytes);
-}
-
 // Runs `sync` now and then on a thread of its own, until destroyed.
 class PeriodicSync {
  public:
@@ -81,12 +53,6 @@ class PeriodicSync {
   std::future<void> result_;
 };
 
-uint64_t source_bytes_of(const std::vector<Piece>& pieces, const Journal::Pieces& some) {
-  uint64_t bytes = 0;
-  for (size_t i = 0; i < pieces.size(); ++i) bytes += some.contains(i) ? pieces[i].source_bytes : 0;
-  return bytes;
-}
-
 // Without its headers and its config, an unfinished folder loads nowhere, so they come last.
 void write_heads(const Plan& plan, const std::deque<File>& files, double seconds) {
   for (size_t i = 0; i < files.size(); ++i) {
@@ -98,68 +64,130 @@ void write_heads(const Plan& plan, const std::deque<File>& files, double seconds
   }
 }
 
-uint64_t write_files(const Plan& plan, const Output& output, const RunOptions& run,
-                     const std::function<void(const Draft&)>& prepare) {
-  const Stopwatch stopwatch;
-  const fs::path journal_path = output.journal();
-  const std::string job = fingerprint(plan);
-  Journal::Pieces finished = Journal::read(journal_path, job);
-  if (!files_are_there(plan, output.partial())) finished.clear();
-  std::set<std::string> names;
-  for (const OutputFile& file : plan.files) names.insert(file.name);
-  if (finished.empty()) output.clear(names);
-  const std::deque<File> files = open_files(plan, output.partial());
-  Journal journal(journal_path, job, finished);
-  const auto sync_files = [&] {
-    for (const File& file : files) file.sync();
-  };
+// The files of an output's partial folder, and which pieces they hold so far.
+class Writing {
+ public:
+  Writing(const Plan& plan, const Output& output, const WriteOptions& options)
+      : plan_(plan),
+        output_(output),
+        options_(options),
+        job_(fingerprint(plan)),
+        pieces_(pieces_of(plan)),
+        finished_(take_over(plan, output, job_)),
+        journal_(output.journal(), job_, finished_),
+        files_(open_files(plan, output.partial())) {
+    if (!finished_.empty()) sync();  // or a restart would now lose it all
+  }
 
-  if (!finished.empty()) journal.sync(sync_files);  // or a restart would now lose it all
+  // Of the source.
+  uint64_t finished_bytes() const {
+    uint64_t bytes = 0;
+    for (const size_t i : finished_) bytes += i < pieces_.size() ? pieces_[i].source_bytes : 0;
+    return bytes;
+  }
 
-  const std::vector<Piece> pieces = pieces_of(plan);
-  const uint64_t resumed = source_bytes_of(pieces, finished);
-  const fs::path scratch = output.partial() / ".scratch";
-  const auto write_prepared = [&](const Job& job, const Prepared& prepared) {
-    Worker worker(plan);
-    for (size_t i = 0; i < pieces.size(); ++i) {
-      if (pieces[i].kind != Piece::Kind::Rows || &plan.jobs[pieces[i].index] != &job) continue;
-      do_piece(plan, pieces[i], files, worker, &prepared);
-      if (finished.insert(i).second) journal.add(i);
+  void prepare(const std::function<void(const Draft&)>& method) {
+    std::multimap<const Job*, size_t> rows_of;
+    for (size_t i = 0; i < pieces_.size(); ++i) {
+      if (pieces_[i].kind == Piece::Kind::Rows) rows_of.emplace(&plan_.jobs[pieces_[i].index], i);
     }
-  };
-  if (prepare) prepare({scratch, write_prepared, [&] { journal.sync(sync_files); }});
+    const auto write = [&](const Job& job, const Prepared& prepared) {
+      Worker worker(plan_);
+      for (auto [next, end] = rows_of.equal_range(&job); next != end; ++next) {
+        write_piece(plan_, pieces_[next->second], files_[job.spots[0].file], worker, &prepared);
+        if (finished_.insert(next->second).second) journal_.add(next->second);
+      }
+    };
+    method({scratch(), write, [&] { sync(); }});
+  }
 
-  uint64_t total = 0;
-  for (const Piece& piece : pieces) total += piece.source_bytes;
-  Meter meter(run, "writing", total, "bytes", source_bytes_of(pieces, finished));
-  ThreadPool pool(streaming_threads(run));
-  std::deque<Worker> workers;
-  for (size_t i = 0; i < pool.size(); ++i) workers.emplace_back(plan);
+  void write_the_rest() {
+    uint64_t total = 0;
+    for (const Piece& piece : pieces_) total += piece.source_bytes;
+    Meter meter(options_, "writing", total, "bytes", finished_bytes());
+    if (options_.distribute) distribute(meter);
+    PeriodicSync periodic([&] { sync(); });
+    with_workers(plan_, options_, pieces_.size(), [&](size_t i, Worker& worker) {
+      if (finished_.contains(i)) return;
+      write_piece(plan_, pieces_[i], files_[file_of(plan_, pieces_[i])], worker);
+      journal_.add(i);
+      meter.advance(pieces_[i].source_bytes);
+    });
+    periodic.finish();
+  }
 
-  PeriodicSync periodic([&] { journal.sync(sync_files); });
-  pool.run(pieces.size(), [&](size_t i, size_t worker) {
-    if (finished.contains(i)) return;
-    do_piece(plan, pieces[i], files, workers[worker]);
-    journal.add(i);
-    meter.advance(pieces[i].source_bytes);
-  });
-  periodic.finish();
+  void finish() {
+    write_heads(plan_, files_, stopwatch_.seconds());
+    sync_files();
+    fs::remove_all(scratch());
+    fs::remove(output_.journal());
+  }
 
-  write_heads(plan, files, stopwatch.seconds());
-  sync_files();
-  fs::remove_all(scratch);
-  fs::remove(journal_path);
-  return resumed;
-}
+ private:
+  // What an earlier run of this job finished. Anything else in the folder is cleared away.
+  static Journal::Pieces take_over(const Plan& plan, const Output& output, const std::string& job) {
+    Journal::Pieces finished = Journal::read(output.journal(), job);
+    if (!finished.empty() && files_are_there(plan, output.partial())) return finished;
+    std::set<std::string> names;
+    for (const OutputFile& file : plan.files) names.insert(file.name);
+    output.clear(names);
+    return {};
+  }
+
+  void distribute(Meter& meter) {
+    constexpr uint64_t kLeastCopyForTask = 64 << 20;
+    std::map<size_t, std::vector<size_t>> waiting;  // by file
+    for (size_t i = 0; i < pieces_.size(); ++i) {
+      const size_t file = file_of(plan_, pieces_[i]);
+      const bool is_small = plan_.files[file].is_copy && plan_.files[file].size < kLeastCopyForTask;
+      if (!is_small && !finished_.contains(i)) waiting[file].push_back(i);
+    }
+    std::vector<Task> tasks;
+    for (const auto& entry : waiting) tasks.push_back({job_, entry.first});
+    sync();
+    files_.clear();  // network file systems show others' writes only to a file opened afterwards
+    options_.distribute(tasks, [&](const Task& task) {
+      for (const size_t i : waiting[task.file]) {
+        if (!finished_.insert(i).second) continue;
+        journal_.add(i);
+        meter.advance(pieces_[i].source_bytes);
+      }
+      sync();
+    });
+    files_ = open_files(plan_, output_.partial());
+  }
+
+  fs::path scratch() const { return output_.partial() / ".scratch"; }
+  void sync_files() const {
+    for (const File& file : files_) file.sync();
+  }
+  void sync() {
+    journal_.sync([this] { sync_files(); });
+  }
+
+  const Plan& plan_;
+  const Output& output_;
+  const WriteOptions& options_;
+  const Stopwatch stopwatch_;
+  const std::string job_;
+  const std::vector<Piece> pieces_;
+  Journal::Pieces finished_;
+  Journal journal_;
+  std::deque<File> files_;
+};
 
 }  // namespace
 
-uint64_t execute(const Plan& plan, Output& output, const RunOptions& run,
+uint64_t execute(const Plan& plan, Output& output, const WriteOptions& options,
                  const std::function<void(const Draft&)>& prepare) {
   output.open();
   uint64_t resumed = 0;
   try {
-    resumed = write_files(plan, output, run, prepare);
+    Writing writing(plan, output, options);
+    resumed = writing.finished_bytes();
+    if (prepare) writing.prepare(prepare);
+    writing.write_the_rest();
+    writing.finish();
   } catch (const Error& error) {
     // A fault in a tensor would stop the same command again; after any other, it can go on.
     if (!error.tensor().empty()) output.discard();
@@ -167,6 +195,29 @@ uint64_t execute(const Plan& plan, Output& output, const RunOptions& run,
   }
   output.publish();
   return resumed;
+}
+
+void execute_task(const Plan& plan, const Output& output, const WriteOptions& options) {
+  const Task& task = options.task.value();
+  if (fingerprint(plan) != task.job || task.file >= plan.files.size()) {
+    fail(
+        "this machine makes another plan than the one that sent the task; every machine needs the "
+        "same version of bitpress, and the same source at the same path");
+  }
+  if (!Journal::is_of(output.journal(), task.job)) {
+    fail_file(output.partial(),
+              "is not on this machine as the driver left it; the output must lie "
+              "on storage that every machine has at the same path");
+  }
+  const File file(output.partial() / plan.files[task.file].name, File::Mode::Write);
+  std::vector<Piece> pieces = pieces_of(plan);
+  std::erase_if(pieces, [&](const Piece& piece) { return file_of(plan, piece) != task.file; });
+  Meter meter(options, "writing", pieces.size(), "pieces");
+  with_workers(plan, options, pieces.size(), [&](size_t i, Worker& worker) {
+    write_piece(plan, pieces[i], file, worker);
+    meter.advance(1);
+  });
+  file.sync();
 }
 
 }  // namespace bitpress

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bitpress/run.h"
+#include "bitpress/compress.h"
 #include "io/output.h"
 #include "pipeline/worker.h"
 
@@ -16,7 +16,10 @@ struct Draft {
 // Writes and publishes a plan, going on from what an interrupted run of the same plan left.
 // Returns how many of the source's bytes that run had done. `prepare` comes first, and the jobs
 // that it does not write are done without data.
-uint64_t execute(const Plan& plan, Output& output, const RunOptions& run,
+uint64_t execute(const Plan& plan, Output& output, const WriteOptions& options,
                  const std::function<void(const Draft&)>& prepare = {});
+
+// Writes the one file of `options.task`, for an execute() that is under way elsewhere.
+void execute_task(const Plan& plan, const Output& output, const WriteOptions& options);
 
 }  // namespace bitpress

@@ -69,8 +69,7 @@ std::vector<Piece> pieces_of(const Plan& plan) {
   std::vector<Piece> computed;
   std::vector<Piece> copied;
   for (size_t i = 0; i < plan.files.size(); ++i) {
-    if (!plan.files[i].copy_from.empty())
-      add_bytes(Piece::Kind::FileBytes, i, plan.files[i].size, copied);
+    if (plan.files[i].is_copy) add_bytes(Piece::Kind::FileBytes, i, plan.files[i].size, copied);
   }
   for (size_t i = 0; i < plan.jobs.size(); ++i) {
     const Job& job = plan.jobs[i];
@@ -96,7 +95,7 @@ std::string fingerprint(const Plan& plan) {
   for (const OutputFile& file : plan.files) {
     hash.add(file.name);
     hash.add(file.head);
-    if (!file.copy_from.empty()) hash.add_file(file.copy_from);
+    if (file.is_copy) hash.add_file(plan.source->checkpoint().location(), file.name);
   }
   for (const Job& job : plan.jobs) hash.add(job.layer.scheme ? scheme_name(*job.layer.scheme) : "");
   return hash.hex();

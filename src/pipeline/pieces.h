@@ -21,6 +21,11 @@ struct Piece {
 
 std::vector<Piece> pieces_of(const Plan& plan);
 
+// The output file that a piece lies in.
+inline size_t file_of(const Plan& plan, const Piece& piece) {
+  return piece.kind == Piece::Kind::FileBytes ? piece.index : plan.jobs[piece.index].spots[0].file;
+}
+
 // Differs whenever the bytes to be written might: by the plan, or by the source's files.
 std::string fingerprint(const Plan& plan);
 

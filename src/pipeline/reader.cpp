@@ -9,7 +9,7 @@
 namespace bitpress {
 namespace {
 
-// Rows that lie across the stored order are read many at a time, or the reads become tiny.
+// Rows that lie across the stored order, or on a server, are read many at a time.
 constexpr size_t kWindowBytes = 16 << 20;
 
 size_t rows_in_window(size_t row_bytes) {
@@ -26,8 +26,9 @@ void WeightReader::open(const Weight& weight, size_t end_row) {
   for (const StoredTensor* tensor : weight.stored)
     places_.push_back({tensor->file, tensor->offset});
   end_row_ = end_row;
-  least_rows_ =
-      parts_[0].segments == 1 ? 0 : rows_in_window(ceil_div(parts_[0].bytes(), weight.rows));
+  least_rows_ = parts_[0].segments == 1 && !places_[0].file->is_remote()
+                    ? 0
+                    : rows_in_window(ceil_div(parts_[0].bytes(), weight.rows));
   loaded_begin_ = loaded_end_ = 0;
 }
 

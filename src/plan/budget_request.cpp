@@ -10,7 +10,10 @@ namespace {
 // The scheme with the flags' group size and symmetry, or a usage error if the format lacks it.
 Scheme as_option(Request request, const NamedScheme& named) {
   request.scheme = named;
-  if (named.names_group_size) request.group_size.reset();
+  if (named.names_group_size &&
+      request.group_size.value_or(named.scheme.group_size) != named.scheme.group_size)
+    fail_usage("--options has {}, which is not in groups of --group-size; leave that out",
+               scheme_name(named.scheme));
   return request.with_flags({});
 }
 

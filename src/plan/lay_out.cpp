@@ -108,10 +108,10 @@ void add_side_files(Plan& plan) {
   for (const OutputFile& file : plan.files) replaced.insert(file.name);
   for (const std::string& name : location.side_files) {
     if (replaced.contains(name)) continue;
-    const fs::path path = location.root / name;
-    if (!fs::exists(path))
-      fail_file(path, "is a link that leads nowhere; download it again, or remove it");
-    plan.files.push_back({.name = name, .size = fs::file_size(path), .copy_from = path});
+    if (!location.has(name))
+      fail_file(location.root / name,
+                "is a link that leads nowhere; download it again, or remove it");
+    plan.files.push_back({.name = name, .size = location.size_of(name), .is_copy = true});
   }
 }
 

@@ -47,8 +47,8 @@ constexpr size_t kClockWidth = 12;
 struct OutputFile {
   std::string name;  // within the output folder
   uint64_t size = 0;
-  std::string head;                 // its first bytes, which are written last
-  std::filesystem::path copy_from;  // set for a side file
+  std::string head;      // its first bytes, which are written last
+  bool is_copy = false;  // of the source's side file of this name
   size_t clock_at = 0;  // if not 0, where in `head` the seconds taken go, in kClockWidth characters
 };
 

@@ -94,6 +94,7 @@ Request read_request(const QuantizeOptions& options) {
   request.quantize_adaln = options.quantize_adaln || request.recipe.quantize_adaln;
   request.with_flags(request.recipe.scheme);
   request.budget = read_budget(options, request);
+  if (!options.layer_config.empty()) add_layer_config(options.layer_config, request);
   return request;
 }
 

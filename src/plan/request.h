@@ -55,6 +55,9 @@ constexpr std::array<size_t, 3> kGroupSizes{128, 64, 32};
 // Nothing without --avg-bits or --size. `request` must have its format.
 std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request);
 
+// Folds the flags into the recipe, and puts the entries of --layer-config before its rules.
+void add_layer_config(const std::string& argument, Request& request);
+
 Request read_request(const QuantizeOptions& options);
 SparseSettings read_request(const SparsifyOptions& options);
 

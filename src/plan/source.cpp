@@ -216,17 +216,15 @@ void Source::require_decodable() const {
 }
 
 std::unique_ptr<Source> open_source(const std::string& model, const std::string& component,
-                                    const RunOptions& run) {
-  Location location = locate(model, component, run);
+                                    const RunOptions& run, bool stream) {
+  Location location = locate(model, component, run, stream);
   if (!component.empty() || !is_pipeline(location))
     return std::make_unique<Source>(std::move(location));
 
   const std::vector<std::string> names = components_of(location);
   std::vector<std::unique_ptr<Source>> candidates;
   for (const std::string& name : names) {
-    Location part = locate(location.root.string(), name, run);
-    part.name = location.name;
-    auto source = std::make_unique<Source>(std::move(part));
+    auto source = std::make_unique<Source>(with_component(location, name));
     if (names.size() == 1 || source->manifest().format) candidates.push_back(std::move(source));
   }
   if (candidates.size() != 1) {

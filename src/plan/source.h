@@ -62,6 +62,6 @@ class Source {
 
 // Opens a MODEL argument. A pipeline needs its component, unless just one of them is compressed.
 std::unique_ptr<Source> open_source(const std::string& model, const std::string& component,
-                                    const RunOptions& run);
+                                    const RunOptions& run, bool stream = false);
 
 }  // namespace bitpress

@@ -63,11 +63,11 @@ class CorpusBuilder {
 
   bool empty() const { return empty_; }
 
-  void add_text(std::string_view text) {
+  void add_text(std::string_view text, bool as_it_is = false) {
     if (is_blank(text)) return;
     empty_ = false;
     text_ += text;
-    if (!text.ends_with('\n')) text_ += '\n';
+    if (!as_it_is && !text.ends_with('\n')) text_ += '\n';
   }
 
   void add_ids(const std::vector<int32_t>& ids) {
@@ -117,14 +117,15 @@ void add_lines(std::string_view content, CorpusBuilder& builder) {
   }
 }
 
-void add_file(const fs::path& file, size_t vocabulary, CorpusBuilder& builder) {
+void add_file(const fs::path& file, size_t vocabulary, const RenderChat& render_chat,
+              CorpusBuilder& builder) {
   const std::string extension = lower(file.extension().string());
   check_kind(file, extension);
   const std::string content = read_text_file(file);
   if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson" ||
       starts_with_record(content)) {
-    read_records(content, file, vocabulary, [&](const TextRecord& record) {
-      builder.add_text(record.text);
+    read_records(content, file, vocabulary, render_chat, [&](const TextRecord& record) {
+      builder.add_text(record.text, record.is_conversation);
       builder.add_ids(record.ids);
     });
   } else {
@@ -135,9 +136,11 @@ void add_file(const fs::path& file, size_t vocabulary, CorpusBuilder& builder) {
 }  // namespace
 
 std::vector<int32_t> read_corpus(const fs::path& file, const fs::path& tokenizer_file,
-                                 size_t vocabulary, size_t most) {
+                                 size_t vocabulary, size_t most, const RunOptions& run) {
+  RenderChat render_chat;
+  if (run.render_chat) render_chat = std::bind_front(run.render_chat, tokenizer_file.parent_path());
   CorpusBuilder builder(tokenizer_file, vocabulary, most);
-  add_file(file, vocabulary, builder);
+  add_file(file, vocabulary, render_chat, builder);
   if (builder.empty()) fail_file(file, "is empty; name a file that holds text or `input_ids`");
   return builder.finish();
 }

@@ -4,12 +4,14 @@
 #include <filesystem>
 #include <vector>
 
+#include "bitpress/run.h"
+
 namespace bitpress {
 
 // The first `most` token ids of a text, JSONL or JSON file, without special tokens. The tokenizer
 // is opened only if the file holds text. An id that is not below `vocabulary` is an Error.
 std::vector<int32_t> read_corpus(const std::filesystem::path& file,
                                  const std::filesystem::path& tokenizer_file, size_t vocabulary,
-                                 size_t most);
+                                 size_t most, const RunOptions& run = {});
 
 }  // namespace bitpress

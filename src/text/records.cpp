@@ -13,7 +13,8 @@ namespace bitpress {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-constexpr std::string_view kRecordShape = "a record is an object with `text` or `input_ids`";
+constexpr std::string_view kRecordShape =
+    "a record is an object with `text`, `input_ids` or `messages`";
 
 // The length of the JSON value at the start, by its quotes and brackets alone. Records are parsed
 // one by one so that a large array never becomes a tree, and so that each has a line number.
@@ -80,7 +81,7 @@ std::vector<int32_t> read_ids(const Json& list, size_t vocabulary) {
   return ids;
 }
 
-TextRecord read_record(const Json& json, size_t vocabulary) {
+TextRecord read_record(const Json& json, size_t vocabulary, const RenderChat& render_chat) {
   if (json.is_string()) return {.text = json.get<std::string>()};
   if (!json.is_object()) fail("{} is not a record; {}", shown(json), kRecordShape);
   if (const Json& ids = member(json, "input_ids"); !ids.is_null()) {
@@ -89,11 +90,15 @@ TextRecord read_record(const Json& json, size_t vocabulary) {
   if (const Json& text = member(json, "text"); text.is_string()) {
     return {.text = text.get<std::string>()};
   }
-  if (json.contains("messages") || json.contains("conversations")) {
+  if (json.contains("messages")) {
+    if (render_chat) return {.text = render_chat(json.dump()), .is_conversation = true};
     fail(
-        "the record is a conversation; render its `messages` through the model's chat template "
-        "into a `text` field");
+        "the record is a conversation, which needs the model's chat template; run the same "
+        "command with the `bitpress` of the Python package, or render `messages` into a `text` "
+        "field");
   }
+  if (json.contains("conversations"))
+    fail("`conversations` is not read; make it `messages`, each with a `role` and its `content`");
   if (json.contains("text")) {
     fail("`text` is {}, but must be a string", shown(member(json, "text")));
   }
@@ -119,6 +124,7 @@ bool starts_with_record(std::string_view content) {
 }
 
 void read_records(std::string_view content, const fs::path& file, size_t vocabulary,
+                  const RenderChat& render_chat,
                   const std::function<void(const TextRecord&)>& visit) {
   const auto line_of = [&](size_t at) {
     return std::count(content.begin(), content.begin() + at, '\n') + 1;
@@ -138,7 +144,7 @@ void read_records(std::string_view content, const fs::path& file, size_t vocabul
       const size_t size = value_size(rest);
       TextRecord record;
       try {
-        record = read_record(parse_record(rest.substr(0, size)), vocabulary);
+        record = read_record(parse_record(rest.substr(0, size)), vocabulary, render_chat);
       } catch (const Error& error) {
         fail_file(file, "line {}: {}", line_of(at), error.what());
       }

@@ -152,6 +152,7 @@ class MockHub:
             return Reply(302, {"Location": self.store_url + path, "X-Repo-Commit": commit} | linked)
         if not (request.range and self.ranges):
             return Reply(200, headers, content)
-        start = int(request.range.removeprefix("bytes=").removesuffix("-"))
-        headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
-        return Reply(206, headers, content[start:])
+        first, _, last = request.range.removeprefix("bytes=").partition("-")
+        start, end = int(first), int(last) + 1 if last else len(content)
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
+        return Reply(206, headers, content[start:end])

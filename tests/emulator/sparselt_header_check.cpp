@@ -24,6 +24,8 @@ struct T {
   static_assert(std::is_same_v<decltype(cusparseLt##name), cusparseStatus_t(__VA_ARGS__)>);
 BITPRESS_SPARSELT_FUNCTIONS(CHECK)
 
+static_assert(std::is_same_v<decltype(cusparseLtGetErrorString), const char*(cusparseStatus_t)>);
+
 template <class... Structs>
 constexpr bool kFit = ((sizeof(Structs) <= sizeof(Opaque) && alignof(Structs) <= alignof(Opaque)) &&
                        ...);

@@ -14,13 +14,6 @@ namespace {
 using sparselt::Opaque;
 
 constexpr uint32_t kAlignment = 16;
-constexpr size_t kLeastTokensToTune = 1024;
-
-void check(cusparseStatus_t status) {
-  if (status == CUSPARSE_STATUS_ALLOC_FAILED) cuda::check(cudaErrorMemoryAllocation);
-  if (status != CUSPARSE_STATUS_SUCCESS)
-    fail("cuSPARSELt failed with status {}; BITPRESS_CUDA_F32=1 does without it", int{status});
-}
 
 struct SparseLt {
   using T = sparselt::OwnTypes;
@@ -31,20 +24,28 @@ struct SparseLt {
     BITPRESS_SPARSELT_FUNCTIONS(BITPRESS_FIND)
     int minor = 0;
     int patch = 0;
-    check(GetProperty(MINOR_VERSION, &minor));
-    check(GetProperty(PATCH_LEVEL, &patch));
+    GetProperty(MINOR_VERSION, &minor);
+    GetProperty(PATCH_LEVEL, &patch);
     if (100 * minor + patch < sparselt::kLeastVersion)
       fail("cuSPARSELt is version 0.{}.{}; install 0.8.1 or later", minor, patch);
+    library.find("cusparseLtGetErrorString", describe);
   }
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define BITPRESS_DECLARE(name, ...) cusparseStatus_t (*name)(__VA_ARGS__) = nullptr;
   BITPRESS_SPARSELT_FUNCTIONS(BITPRESS_DECLARE)
+  const char* (*describe)(cusparseStatus_t) = nullptr;
 };
 
 const SparseLt& lt() {
   static const SparseLt functions;
   return functions;
+}
+
+void check(cusparseStatus_t status) {
+  if (status == CUSPARSE_STATUS_ALLOC_FAILED) cuda::check(cudaErrorMemoryAllocation);
+  if (status != CUSPARSE_STATUS_SUCCESS)
+    fail("cuSPARSELt failed: {}; BITPRESS_CUDA_F32=1 does without it", lt().describe(status));
 }
 
 cudaDataType code_type(const gpu::SparseShape& shape) {
@@ -84,6 +85,8 @@ class SparseAlgebra::Object : public Opaque {
   cusparseStatus_t (*destroy_)(const Opaque*) = nullptr;
 };
 
+// Always with the default algorithm: a weight that was compressed without a plan may not suit
+// others.
 class SparseAlgebra::Plan {
  public:
   Plan(const Object& handle, const gpu::SparseProduct& p) : handle_(handle) {
@@ -100,19 +103,17 @@ class SparseAlgebra::Plan {
         lt().MatmulAlgSelectionInit(&handle, &selection_, &matmul_, sparselt::kDefaultAlgorithm),
         lt().MatmulAlgSelectionDestroy);
     plan_.made(lt().MatmulPlanInit(&handle, &plan_, &matmul_, &selection_), lt().MatmulPlanDestroy);
-    if (p.tokens >= kLeastTokensToTune) call(lt().MatmulSearch, p);
   }
 
-  template <class Function>
-  void call(Function function, const gpu::SparseProduct& p) {
+  void run(const gpu::SparseProduct& p) const {
     size_t bytes = 0;
     check(lt().MatmulGetWorkspace(&handle_, &plan_, &bytes));
     const std::shared_ptr<void> workspace = allocate(bytes);
     const float one = 1;
     const float zero = 0;
     cudaStream_t stream = nullptr;
-    check(function(&handle_, &plan_, p.output_scales != nullptr ? p.output_scales : &one, p.weight,
-                   p.x, &zero, p.sums, p.sums, workspace.get(), &stream, 1));
+    check(lt().Matmul(&handle_, &plan_, p.output_scales != nullptr ? p.output_scales : &one,
+                      p.weight, p.x, &zero, p.sums, p.sums, workspace.get(), &stream, 1));
   }
 
  private:
@@ -143,7 +144,7 @@ std::shared_ptr<void> SparseAlgebra::compress(const gpu::SparseShape& shape,
 void SparseAlgebra::multiply(const gpu::SparseProduct& product) {
   std::shared_ptr<Plan>& plan = plans_[{product.shape, product.tokens}];
   if (!plan) plan = std::make_shared<Plan>(*handle_, product);
-  plan->call(lt().Matmul, product);
+  plan->run(product);
 }
 
 }  // namespace bitpress::cuda

@@ -26,7 +26,7 @@ struct OwnTypes {
   using Algorithm = int;
 };
 
-constexpr int kLeastVersion = 801;  // 0.8.0 is slow on an H100
+constexpr int kLeastVersion = 800;
 constexpr int kHalfSparse = 0;
 constexpr int kComputeInt32 = 0;
 constexpr int kComputeF32 = 2;
@@ -52,8 +52,6 @@ constexpr int kDefaultAlgorithm = 0;
   X(MatmulPlanDestroy, const T::Plan*)                                                            \
   X(MatmulGetWorkspace, const T::Handle*, const T::Plan*, size_t*)                                \
   X(Matmul, const T::Handle*, const T::Plan*, const void*, const void*, const void*, const void*, \
-    const void*, void*, void*, cudaStream_t*, int32_t)                                            \
-  X(MatmulSearch, const T::Handle*, T::Plan*, const void*, const void*, const void*, const void*, \
     const void*, void*, void*, cudaStream_t*, int32_t)                                            \
   X(SpMMACompressedSize2, const T::Handle*, const T::Matrix*, size_t*, size_t*)                   \
   X(SpMMACompress2, const T::Handle*, const T::Matrix*, int, cusparseOperation_t, const void*,    \

@@ -1,0 +1,148 @@
+"""Compresses language-model checkpoints, and shows what was lost.
+
+`model` is a folder, a .safetensors file or a hub id. Each keyword means what the command line's flag
+of the same name does, and None leaves it at its default. bitpress.options lists the shared ones.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from bitpress import _core
+from bitpress._call import call
+from bitpress._errors import BitpressWarning, Error, UsageError
+from bitpress.options import CalibratedOptions, PathLike, RunOptions, WriteOptions
+from bitpress.results import (
+    Evaluation,
+    Generation,
+    Inspection,
+    Progress,
+    Summary,
+    Verification,
+    from_json,
+)
+
+__version__: str = _core.version
+__all__ = [
+    "BitpressWarning",
+    "Error",
+    "Evaluation",
+    "Generation",
+    "Inspection",
+    "Progress",
+    "Summary",
+    "UsageError",
+    "Verification",
+    "convert",
+    "dequantize",
+    "evaluate",
+    "generate",
+    "inspect",
+    "quantize",
+    "sparsify",
+    "verify",
+]
+
+
+def _flags(arguments: dict[str, Any]) -> dict[str, Any]:
+    """From a call's locals()."""
+    own = {name: value for name, value in arguments.items() if name not in ("model", "shared")}
+    return {**own, **arguments["shared"]}
+
+
+def quantize(
+    model: PathLike,
+    output: PathLike,
+    *,
+    format: str | None = None,
+    method: str | None = None,
+    bits: int | None = None,
+    group_size: int | None = None,
+    asym: bool = False,
+    scheme: str | None = None,
+    avg_bits: float | None = None,
+    size: int | str | None = None,
+    options: str | Sequence[str] | None = None,
+    recipe: PathLike | None = None,
+    layer_config: PathLike | Mapping[str, Any] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    include: str | Sequence[str] | None = None,
+    quantize_adaln: bool = False,
+    kv_cache: str | None = None,
+    lr: float | None = None,
+    **shared: Unpack[CalibratedOptions],
+) -> Summary:
+    """Writes a low-bit or FP8 checkpoint: by default 4 bits, without data, in AutoRound's format."""
+    return from_json(Summary, call("quantize", model, _flags(locals())))
+
+
+def sparsify(
+    model: PathLike,
+    output: PathLike,
+    *,
+    pattern: str | None = None,
+    method: str | None = None,
+    skip_prune: bool = False,
+    skip_slide: bool = False,
+    compress: bool = False,
+    scheme: str | None = None,
+    bitnet: bool = False,
+    recipe: PathLike | None = None,
+    ignore: str | Sequence[str] | None = None,
+    **shared: Unpack[CalibratedOptions],
+) -> Summary:
+    """Prunes to 2:L, and slides to the 2:4 that sparse tensor cores run."""
+    return from_json(Summary, call("sparsify", model, _flags(locals())))
+
+
+def dequantize(
+    model: PathLike, output: PathLike, *, dtype: str | None = None, **shared: Unpack[WriteOptions]
+) -> Summary:
+    """Writes a plain checkpoint, in "bf16", "f16", "f32" or the model's own dtype."""
+    return from_json(Summary, call("dequantize", model, _flags(locals())))
+
+
+def convert(
+    model: PathLike, output: PathLike, *, format: str, **shared: Unpack[WriteOptions]
+) -> Summary:
+    """Moves the same codes to another format, or refuses."""
+    return from_json(Summary, call("convert", model, _flags(locals())))
+
+
+def inspect(model: PathLike, **shared: Unpack[RunOptions]) -> Inspection:
+    """Gives a checkpoint's format and sizes, and where it loads."""
+    return from_json(Inspection, call("inspect", model, _flags(locals())))
+
+
+def verify(
+    model: PathLike, *, against: PathLike | None = None, **shared: Unpack[RunOptions]
+) -> Verification:
+    """Raises an Error unless the checkpoint is whole and consistent."""
+    return from_json(Verification, call("verify", model, _flags(locals())))
+
+
+def evaluate(
+    model: PathLike,
+    *,
+    against: PathLike | None = None,
+    text: PathLike | None = None,
+    context: int | None = None,
+    max_tokens: int | None = None,
+    seed: int | None = None,
+    report: PathLike | None = None,
+    **shared: Unpack[RunOptions],
+) -> Evaluation:
+    """Runs the model, and measures what it lost against its source. `text` names a file."""
+    return from_json(Evaluation, call("eval", model, _flags(locals())))
+
+
+def generate(
+    model: PathLike,
+    prompt: str,
+    *,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
+    **shared: Unpack[RunOptions],
+) -> Generation:
+    """Lets the model continue a text."""
+    return from_json(Generation, call("generate", model, _flags(locals())))

@@ -1,0 +1,18 @@
+"""The `bitpress` command."""
+
+import signal
+import sys
+
+from bitpress import _core
+from bitpress._host import Host
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGPIPE):  # as in the bare program
+        signal.signal(number, signal.SIG_DFL)
+    host = Host(sys.argv[1:])
+    sys.exit(_core.run(host.encoded_words(), host))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Runs one command on a thread of its own, so that the caller's can show progress and be stopped."""
+
+import json
+import os
+import queue
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+from bitpress import _core
+from bitpress._errors import BitpressWarning
+from bitpress._host import Host
+from bitpress.results import Progress
+
+
+class Call(Host):
+    def __init__(self, words: list[str]) -> None:
+        super().__init__(words)
+        self._events: queue.SimpleQueue[Progress | str | None] = queue.SimpleQueue()
+
+    def on_progress(self, stage: str, done: int, total: int, unit: str) -> None:
+        if self.stopping.is_set():
+            raise CancelledError
+        if total > 0:
+            self._events.put(Progress(stage, done, total, unit))
+
+    def on_warning(self, message: str) -> None:
+        self._events.put(message)
+
+    def run(
+        self,
+        show: Callable[[Progress], None] | None,
+        task: tuple[str, int] | None = None,
+    ) -> Any:
+        result: Future[str] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(_core.call(self.encoded_words(), self, task))
+            except BaseException as error:
+                result.set_exception(error)
+            self._events.put(None)
+
+        worker = threading.Thread(target=work, name="bitpress")
+        worker.start()
+        try:
+            while (event := self._next_event()) is not None:
+                if isinstance(event, Progress):
+                    if show:
+                        show(event)
+                elif task is None:  # the driver has given a task's warnings already
+                    warnings.warn(event, BitpressWarning, stacklevel=4)
+        finally:
+            self.stopping.set()
+            worker.join()
+        return json.loads(result.result())
+
+    def _next_event(self) -> Progress | str | None:
+        while True:  # a signal that another thread takes does not end a wait
+            try:
+                return self._events.get(timeout=0.1)
+            except queue.Empty:
+                pass
+
+
+class Bars:
+    """A bar for each stage, in a terminal or a notebook."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+    def show(self, progress: Progress) -> None:
+        if not self._is_watched:
+            return
+        if self._bar is None or self._bar.desc != progress.stage:
+            with warnings.catch_warnings(action="ignore"):  # of a notebook without widgets
+                from tqdm.auto import tqdm
+
+            self.close()
+            in_bytes = progress.unit == "bytes"
+            self._bar = tqdm(
+                desc=progress.stage,
+                total=progress.total,
+                initial=progress.done,
+                unit="B" if in_bytes else f" {progress.unit}",
+                unit_scale=in_bytes,
+            )
+        self._bar.update(progress.done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _as_flags(keyword: str, value: object) -> list[str]:
+    flag = "--" + keyword.replace("_", "-")
+    if value is None or value is False:
+        return []
+    if value is True:
+        return [flag]
+    if isinstance(value, Mapping):
+        return [flag, json.dumps(value)]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [word for item in value for word in _as_flags(keyword, item)]
+    return [flag, os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)]
+
+
+def call(command: str, model: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Any:
+    """Gives the command's JSON result."""
+    flags = dict(keywords)
+    quiet, on_progress = flags.pop("quiet", False), flags.pop("on_progress", None)
+    words = [command, *(word for item in flags.items() for word in _as_flags(*item))]
+    if model is not None:
+        name = os.fspath(model)
+        words.append("./" + name if name.startswith("-") else name)
+    bars = Bars()
+    try:
+        return Call(words).run(on_progress or (None if quiet else bars.show))
+    finally:
+        bars.close()

@@ -1,0 +1,60 @@
+"""One Ray task for each large file of an output. Each makes the plan again, and checks it."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+
+import ray
+
+from bitpress._call import Call
+from bitpress._errors import Error
+
+RETRIES = 5  # for a worker that dies; an error of the work itself would only come again
+MOST_CORES = 4
+
+
+def join(address: str) -> None:
+    if ray.is_initialized():
+        return
+    try:
+        ray.init(address, logging_level="WARNING")
+    except (ConnectionError, ValueError) as error:
+        raise Error(f"cannot join a Ray cluster at {address}: {error}") from error
+
+
+def _write_file(words: list[str], folder: str, task: tuple[str, int]) -> None:
+    with contextlib.chdir(folder) if os.path.isdir(folder) else contextlib.nullcontext():
+        Call(words).run(None, task)
+
+
+def _cores_for_a_task() -> int:
+    cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+    return int(min([MOST_CORES, *(count for count in cores if count >= 1)]))
+
+
+def distribute(
+    words: list[str],
+    tasks: list[tuple[str, int]],
+    finished: Callable[[int], None],
+    stopping: threading.Event,
+) -> None:
+    write = ray.remote(num_cpus=_cores_for_a_task(), max_retries=RETRIES)(_write_file)
+    pending = {write.remote(words, os.getcwd(), task): index for index, task in enumerate(tasks)}
+    try:
+        while pending:
+            if stopping.is_set():
+                raise CancelledError
+            for ready in ray.wait(list(pending), timeout=0.1)[0]:
+                ray.get(ready)
+                finished(pending.pop(ready))
+    except ray.exceptions.RayError as error:
+        if isinstance(cause := getattr(error, "cause", None), Error):
+            raise cause from None
+        raise Error(f"a task failed; the same command goes on from here. {error}") from error
+    finally:
+        # No task may write once the driver has given up its lock.
+        for task in pending:
+            ray.cancel(task, force=True)
+        ray.wait(list(pending), num_returns=len(pending), timeout=30)

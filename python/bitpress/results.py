@@ -1,0 +1,181 @@
+"""What the calls return. The fields are those of the command line's --json."""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, TypeVar, get_args, get_origin
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    done: int
+    total: int
+    unit: str
+
+
+@dataclass(frozen=True)
+class TensorGroup:
+    """Tensors that were treated alike."""
+
+    action: str
+    detail: str
+    tensors: int
+    source_bytes: int
+    output_bytes: int
+
+
+@dataclass(frozen=True)
+class PlannedTensor:
+    name: str
+    action: str
+    detail: str
+    output_bytes: int
+
+
+@dataclass(frozen=True)
+class Fallback:
+    what: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    loads: bool
+    note: str
+    tensor_parallel: list[int]
+
+
+@dataclass(frozen=True)
+class Choice:
+    layers: str
+    scheme: str
+    bytes: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    bits_per_weight: float
+    bytes: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Budget:
+    measured: bool
+    loss: float
+    options: list[str]
+    mix: list[Choice] = field(repr=False)
+    curve: list[CurvePoint] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What was written, or in a dry run would be."""
+
+    command: str
+    source: str
+    output: str
+    format: str
+    method: str | None
+    dry_run: bool
+    seconds: float
+    source_bytes: int
+    output_bytes: int
+    tensor_bytes: int
+    bits_per_weight: float
+    resumed_bytes: int
+    compressed_tensors: int
+    copied_tensors: int
+    groups: list[TensorGroup]
+    fallbacks: list[Fallback]
+    warnings: list[str]
+    left_out: list[str]
+    runtimes: list[Runtime]
+    calibration: str | None
+    budget: Budget | None
+    tensors: list[PlannedTensor] = field(repr=False)  # only in a dry run
+
+
+@dataclass(frozen=True)
+class StoredGroup:
+    detail: str
+    tensors: int
+    parameters: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    format: str
+    model_type: str
+    component: str
+    shards: int
+    tensor_bytes: int
+    parameters: int
+    bits_per_weight: float
+    groups: list[StoredGroup]
+    runtimes: list[Runtime]
+
+
+@dataclass(frozen=True)
+class TensorError:
+    name: str
+    relative_error: float
+    max_abs_error: float
+
+
+@dataclass(frozen=True)
+class Verification:
+    format: str
+    tensors_checked: int
+    relative_error: float | None  # these two need `against`
+    errors: list[TensorError] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each `_error` is a standard error over windows. What follows `report` needs `against`."""
+
+    perplexity: float
+    perplexity_error: float | None
+    comparable: bool
+    tokens: int
+    windows: int
+    context: int
+    seconds: float
+    text: str | None
+    report: str | None
+    reference_perplexity: float | None
+    reference_perplexity_error: float | None
+    kl_mean: float | None
+    kl_mean_error: float | None
+    kl_p99: float | None
+    top1_agreement: float | None
+    top1_agreement_error: float | None
+    block_errors: list[float] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    prompt_ids: list[int]
+    token_ids: list[int]
+    ended: bool
+    seconds: float
+
+
+def from_json(kind: type[T], value: Any) -> T:
+    result: T = _convert(kind, value)
+    return result
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    if get_origin(kind) is list:
+        return [_convert(get_args(kind)[0], item) for item in value or ()]
+    if not isinstance(value, dict):
+        return value
+    record: Any = next(filter(is_dataclass, (kind, *get_args(kind))))
+    return record(**{own.name: _convert(own.type, value.get(own.name)) for own in fields(record)})

@@ -1,0 +1,133 @@
+// bitpress._core: the program's command line, with Python's callbacks. _core.pyi has its types.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+
+#include "cli/program.h"
+
+namespace nb = nanobind;
+using namespace bitpress;
+
+namespace {
+
+// Names of files need not be UTF-8, and so neither need messages.
+nb::str as_text(const std::string& bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+}
+
+nb::object error_class(const char* name) {
+  return nb::module_::import_("bitpress._errors").attr(name);
+}
+
+// Runs Python code from any thread. A bitpress.Error from it becomes ours, to gain its place.
+template <class Call>
+auto in_python(const Call& call) {
+  const nb::gil_scoped_acquire lock;
+  try {
+    return call();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(error_class("Error"))) throw;
+    const auto field = [&](const char* name) {
+      return std::string(nb::str(error.value().attr(name)).c_str());
+    };
+    std::string message = nb::str(error.value()).c_str();
+    const std::string file = field("file");
+    if (!file.empty() && message.starts_with(file + ": ")) message.erase(0, file.size() + 2);
+    throw Error(
+        message,
+        error.matches(error_class("UsageError")) ? Error::Kind::Usage : Error::Kind::Failure, file,
+        field("tensor"));
+  }
+}
+
+// Taking the GIL may mean waiting for another thread, so most reports are dropped.
+std::function<void(const Progress&)> reporting_to(nb::handle host) {
+  using Clock = std::chrono::steady_clock;
+  return [host, next = Clock::now()](const Progress& progress) mutable {
+    const bool is_last = progress.total > 0 && progress.done == progress.total;
+    if (Clock::now() < next && !is_last) return;
+    in_python([&] {
+      host.attr("on_progress")(progress.stage, progress.done, progress.total, progress.unit);
+    });
+    next = Clock::now() + std::chrono::milliseconds(50);
+  };
+}
+
+Distribute distributing_by(nb::handle host, const std::string& address) {
+  in_python([&] { host.attr("join_cluster")(address); });
+  return [host](const std::vector<Task>& tasks, const std::function<void(const Task&)>& finished) {
+    std::vector<std::pair<std::string, uint64_t>> pairs;
+    for (const Task& task : tasks) pairs.emplace_back(task.job, task.file);
+    const auto finish = [&](size_t index) {
+      const nb::gil_scoped_release unlock;
+      finished(tasks.at(index));
+    };
+    in_python([&] { host.attr("distribute")(pairs, nb::cpp_function(finish)); });
+  };
+}
+
+// The caller keeps `host` alive.
+cli::Host hooks_of(nb::handle host) {
+  cli::Host hooks;
+  hooks.run.render_chat = [host](const std::filesystem::path& folder, const std::string& record) {
+    return in_python(
+        [&] { return nb::cast<std::string>(host.attr("render_chat")(folder, record)); });
+  };
+  hooks.join_cluster = std::bind_front(distributing_by, host);
+  return hooks;
+}
+
+std::vector<std::string> as_words(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> words;
+  for (const nb::bytes& word : given) words.emplace_back(word.c_str(), word.size());
+  return words;
+}
+
+std::string call(const std::vector<nb::bytes>& given, nb::handle host,
+                 const std::optional<std::pair<std::string, uint64_t>>& task) {
+  const std::vector<std::string> words = as_words(given);
+  cli::Host hooks = hooks_of(host);
+  hooks.run.on_progress = reporting_to(host);
+  hooks.run.on_warning = [host](const std::string& message) {
+    in_python([&] { host.attr("on_warning")(as_text(message)); });
+  };
+  if (task) hooks.task = {task->first, task->second};
+  const nb::gil_scoped_release unlock;
+  return dump_json(cli::call_program(words, hooks));
+}
+
+int run(const std::vector<nb::bytes>& given, nb::handle host) {
+  const std::vector<std::string> words = as_words(given);
+  const cli::Host hooks = hooks_of(host);
+  const nb::gil_scoped_release unlock;
+  return cli::run_program(words, hooks);
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type =
+        error_class(error.kind() == Error::Kind::Usage ? "UsageError" : "Error");
+    PyErr_SetObject(
+        type.ptr(),
+        type(as_text(error.what()), as_text(error.file()), as_text(error.tensor())).ptr());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+  nb::register_exception_translator(translate);
+  module.attr("version") = version();
+  module.def("call", call, nb::arg("words"), nb::arg("host"), nb::arg("task").none());
+  module.def("run", run);
+}

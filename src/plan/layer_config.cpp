@@ -1,0 +1,58 @@
+#include "base/error.h"
+#include "base/regex.h"
+#include "base/strings.h"
+#include "io/text_file.h"
+#include "plan/request.h"
+
+namespace bitpress {
+namespace {
+
+// AutoRound also takes JSON without its quotes, as a shell leaves it.
+Json parse_layer_config(const std::string& argument) {
+  if (!trim(argument).starts_with('{')) return parse_json(read_text_file(argument), argument);
+  if (contains(argument, "\"")) return parse_json(argument, {});
+  std::string quoted;
+  size_t done = 0;
+  const Regex word(R"([^\s{}:,']+)");
+  for (std::optional<Regex::Match> found; (found = word.find(argument, done)); done = found->end) {
+    quoted += argument.substr(done, found->begin - done);
+    quoted += Json(argument.substr(found->begin, found->end - found->begin)).dump();
+  }
+  quoted += argument.substr(done);
+  std::erase(quoted, '\'');
+  return parse_json(quoted, {});
+}
+
+}  // namespace
+
+void add_layer_config(const std::string& argument, Request& request) {
+  if (request.budget) fail_usage("a budget chooses each layer's scheme; leave out --layer-config");
+  Recipe& recipe = request.recipe;
+  recipe.scheme = request.with_flags(recipe.scheme);
+  if (!has_free_scales(recipe.scheme))
+    fail_usage(
+        "--layer-config is for integer weights with float activations; use --ignore or --recipe");
+  for (Rule& rule : recipe.rules) {
+    if (rule.scheme) rule.scheme = request.with_flags(*rule.scheme);
+  }
+  request.scheme.reset();
+  request.bits.reset();
+  request.group_size.reset();
+  request.asym = false;
+  try {
+    const Json entries = parse_layer_config(argument);
+    Recipe layers = auto_round_format().read_recipe({{"bits", recipe.scheme.bits},
+                                                     {"group_size", recipe.scheme.group_size},
+                                                     {"sym", recipe.scheme.symmetric},
+                                                     {"extra_config", entries}});
+    layers.judge({});  // compiles its patterns
+    for (const Rule& rule : layers.rules)
+      request.names_group_size |=
+          rule.scheme && rule.scheme->group_size != recipe.scheme.group_size;
+    recipe.rules.insert(recipe.rules.begin(), layers.rules.begin(), layers.rules.end());
+  } catch (const Error& error) {
+    fail_usage("--layer-config: {}", error.what());
+  }
+}
+
+}  // namespace bitpress

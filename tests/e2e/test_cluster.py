@@ -1,0 +1,119 @@
+"""A real Ray cluster of two nodes on loopback; and the docs' Python examples, one of which needs it."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import synthetic
+from checkpoints import digests
+from command_line import WRONG_USAGE, Bitpress, partial_of
+from conftest import HUB_MODELS, ROOT
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The settings that lead to it. Each node has one core."""
+    from ray.cluster_utils import Cluster
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps it on loopback
+        nodes = Cluster()
+        for _ in range(2):
+            nodes.add_node(
+                num_cpus=1,
+                num_gpus=0,
+                node_ip_address="127.0.0.1",
+                include_dashboard=False,
+                object_store_memory=80 << 20,
+            )
+        nodes.wait_for_nodes()
+        yield {"RAY_ADDRESS": nodes.address, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        nodes.shutdown()
+
+
+@pytest.fixture
+def driver(bitpress, cluster):
+    return Bitpress(Path(sys.executable).with_name("bitpress"), bitpress.env | cluster)
+
+
+@pytest.mark.parametrize("words", ["quantize --avg-bits 4.4", "sparsify --scheme W8A8"])
+def test_a_cluster_writes_the_same_bytes(bitpress, driver, sharded_llama, tmp_path, words):
+    command = (
+        *words.split(),
+        sharded_llama.name,
+        "-o",
+        "out",
+        "--max-shard-size",
+        "100kB",
+        "--overwrite",
+    )
+    outputs = []
+    for program, flags in ((bitpress, ()), (driver, ("--ray", "auto"))):
+        program.run(*command, *flags, cwd=tmp_path)
+        outputs.append(digests(tmp_path / "out"))
+        outputs[-1].pop("conversion_report.json", None)  # it holds the time taken
+    assert outputs[0] == outputs[1] and len(outputs[0]) > 5
+
+
+def writers_in(folder):
+    """The processes that have a file of this folder open."""
+    for link in Path("/proc").glob("[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if link.readlink().parent == folder:
+                yield int(link.parts[2])
+
+
+def test_a_killed_workers_shard_is_written_again(bitpress, driver, tmp_path, out):
+    model = synthetic.llama(hidden=1024, intermediate=4096, layers=8)
+    source = synthetic.write_checkpoint(tmp_path / "source", model)
+    flags = ("--max-shard-size", "12MB", "--threads", 1)
+    command = driver.command(
+        "quantize", source, "-o", out, *flags, "--ray", driver.env["RAY_ADDRESS"]
+    )
+    killed = set()
+    with subprocess.Popen(command, env=driver.env) as run:
+        while run.poll() is None and len(killed) < 2:
+            for pid in set(writers_in(partial_of(out))) - {run.pid} - killed:
+                os.kill(pid, signal.SIGKILL)
+                killed.add(pid)
+            time.sleep(0.002)
+    assert killed and run.returncode == 0
+    bitpress.quantize(source, tmp_path / "alone", *flags)
+    assert digests(out) == digests(tmp_path / "alone")
+
+
+def test_a_workers_error_names_the_tensor(driver, llama, out):
+    with (llama / "model.safetensors").open("r+b") as file:
+        file.seek(file.seek(0, os.SEEK_END) // 4 * 2)
+        file.write(b"\xff" * 4096)
+    message = driver.refusal(llama, out, "--ray", "auto")
+    assert "NaN" in message and "_proj.weight" in message and "Traceback" not in message
+
+
+def test_refusals(bitpress, driver, llama, out):
+    assert "Python package" in bitpress.refusal(llama, out, "--ray", "auto", status=WRONG_USAGE)
+    assert "without data" in driver.refusal(
+        llama, out, "--ray", "auto", "--method", "gptq", status=WRONG_USAGE
+    )
+
+
+EXAMPLES = {
+    page.name: "\n".join(blocks)
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("hub_model", HUB_MODELS[:1], indirect=True)
+@pytest.mark.parametrize("page", sorted(EXAMPLES))
+def test_the_docs_examples_run(cluster, hub_model, tmp_path, page):
+    subprocess.run(
+        [sys.executable, "-c", EXAMPLES[page]], env=os.environ | cluster, cwd=tmp_path, check=True
+    )
