@@ -38,6 +38,13 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
 
+set(BITPRESS_SANITIZE "" CACHE STRING "What -fsanitize gets, such as address,undefined")
+if(BITPRESS_SANITIZE)  # for one instruction set, or the build takes several times as long
+  add_compile_options(-fsanitize=${BITPRESS_SANITIZE} -fno-sanitize-recover=all -g1 -O1 -march=native
+    -DHWY_COMPILE_ONLY_STATIC -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${BITPRESS_SANITIZE})
+endif()
+
 # One library for each folder of src/, linked only to those that it may include.
 function(bitpress_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)

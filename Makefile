@@ -3,9 +3,10 @@
 BITPRESS := build/bin/bitpress
 VENV := build/venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+FUZZ_SECONDS ?= 600
 CXX_FILES = $(shell find include src tests bench python example -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo wheel test test-install test-vllm gpu-check bench lint format clean unit-tests
+.PHONY: all demo wheel test test-install test-vllm gpu-check fuzz sanitize bench lint format clean unit-tests
 
 all: build/CMakeCache.txt
 	cmake --build build --parallel $(JOBS)
@@ -45,6 +46,14 @@ test-vllm: all $(VENV)/.ready
 gpu-check: unit-tests $(VENV)/.ready
 	scripts/gpu-bundle.sh
 	$(VENV)/bin/python build/gpu-check/check.py
+
+fuzz: build/CMakeCache.txt
+	scripts/setup.sh fuzz
+	scripts/fuzz.sh $(FUZZ_SECONDS)
+
+sanitize: build/CMakeCache.txt $(VENV)/.ready
+	scripts/sanitize.sh address,undefined
+	scripts/sanitize.sh thread
 
 bench: all $(VENV)/.ready
 	$(VENV)/bin/python bench/speed.py $(SUITES)

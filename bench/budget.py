@@ -31,7 +31,9 @@ def peer_recipes() -> Path:
 
 def measure(name: str, threads: int, *flags: object) -> dict[str, float]:
     def bitpress(*words: object) -> str:
-        printed = run([workspace.BITPRESS, *map(str, [*words, "--threads", threads, "--json", "-q"])])
+        printed = run(
+            [workspace.BITPRESS, *map(str, [*words, "--threads", threads, "--json", "-q"])]
+        )
         return printed[printed.index("{\n") :]  # after any warning
 
     def write(folder: Path) -> None:

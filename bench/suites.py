@@ -121,6 +121,14 @@ def memory() -> list[Contender]:
     ]
 
 
+def many_tensors() -> list[Contender]:
+    sources = {count: workspace.many_experts(count) for count in (20_000, 200_000)}
+    return [
+        Contender(f"{count:,} tensors", quantize(source), source)
+        for count, source in sources.items()
+    ]
+
+
 SUITES = {
     "w4": Suite(
         "Synthetic Llama-3.2-1B (2.47 GB of bf16) to W4 g128",
@@ -146,6 +154,7 @@ SUITES = {
         )
         for pattern in ("2:4", "2:8")
     },
+    "tensors": Suite("Experts of 32 by 32 to 4 bits", many_tensors),
     "memory": Suite("Peak memory on two threads, W4 g128", memory, timed=False),
     "eval": Suite(f"Perplexity of SmolLM2-135M on {EVAL_TOKENS:,} tokens, context 512", evaluation),
     "eval-memory": Suite("Peak memory of `eval` on SmolLM2-135M", evaluation_memory, timed=False),

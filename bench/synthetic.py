@@ -217,6 +217,18 @@ def llama_3_2_1b() -> Model:
     )
 
 
+def many_experts(tensors: int) -> Model:
+    """About that many tensors, each as small as can be compressed."""
+    layers = 50
+    table = {
+        f"model.layers.{layer}.mlp.experts.{expert}.{leaf}_proj.weight": Tensor("BF16", (32, 32))
+        for layer in range(layers)
+        for expert in range(tensors // layers // 3)
+        for leaf in ("gate", "up", "down")
+    }
+    return Model({"model_type": "qwen3_moe", "num_hidden_layers": layers}, table)
+
+
 def as_int8(model: Model) -> Model:
     """A Llama as llm-compressor stores W8A8, which writes the head even when it is tied."""
     tensors = {"lm_head.weight": model.tensors["model.embed_tokens.weight"]} | model.tensors

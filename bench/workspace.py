@@ -39,6 +39,13 @@ def llama_1b_int8() -> Path:
     return made_once("llama-1b-int8", lambda folder: synthetic.write_checkpoint(folder, model))
 
 
+def many_experts(tensors: int) -> Path:
+    return made_once(
+        f"experts-{tensors}",
+        lambda folder: synthetic.write_checkpoint(folder, synthetic.many_experts(tensors)),
+    )
+
+
 def sparse_llama_12b() -> Path:
     model = synthetic.llama_12b()
     return made_once(

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the missing system packages with apt: those for the build, or with an argument those for
-# the Python environment ("python") or the linters ("lint"). docs/building.md has other systems' names.
+# the Python environment ("python"), the linters ("lint") or the fuzzers ("fuzz"). docs/building.md
+# has other systems' names.
 set -euo pipefail
 
 case "${1:-build}" in
@@ -14,7 +15,8 @@ case "${1:-build}" in
     python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
     ;;
   lint) packages=(clang-format clang-tidy) ;;
-  *) echo "usage: $0 [build|python|lint]" >&2 && exit 2 ;;
+  fuzz) packages=(clang libclang-rt-dev) ;;
+  *) echo "usage: $0 [build|python|lint|fuzz]" >&2 && exit 2 ;;
 esac
 
 if ! command -v apt-get >/dev/null; then

@@ -1,7 +1,7 @@
 """Compresses language-model checkpoints, and shows what was lost.
 
-`model` is a folder, a .safetensors file or a hub id. Each keyword means what the command line's flag
-of the same name does, and None leaves it at its default. bitpress.options lists the shared ones.
+`model` is a folder, a .safetensors file or a hub id. Each keyword means what the flag of the
+same name does, and None leaves it at its default. bitpress.options lists the shared ones.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from bitpress import _core
 from bitpress._call import call
 from bitpress._errors import BitpressWarning, Error, UsageError
+from bitpress._keywords import gather
 from bitpress.options import CalibratedOptions, PathLike, RunOptions, WriteOptions
 from bitpress.results import (
     Evaluation,
@@ -43,12 +44,6 @@ __all__ = [
 ]
 
 
-def _flags(arguments: dict[str, Any]) -> dict[str, Any]:
-    """From a call's locals()."""
-    own = {name: value for name, value in arguments.items() if name not in ("model", "shared")}
-    return {**own, **arguments["shared"]}
-
-
 def quantize(
     model: PathLike,
     output: PathLike,
@@ -71,8 +66,8 @@ def quantize(
     lr: float | None = None,
     **shared: Unpack[CalibratedOptions],
 ) -> Summary:
-    """Writes a low-bit or FP8 checkpoint: by default 4 bits, without data, in AutoRound's format."""
-    return from_json(Summary, call("quantize", model, _flags(locals())))
+    """Writes a low-bit or FP8 checkpoint: by default 4 bits, in AutoRound's format."""
+    return from_json(Summary, call("quantize", model, gather(locals(), CalibratedOptions)))
 
 
 def sparsify(
@@ -91,33 +86,33 @@ def sparsify(
     **shared: Unpack[CalibratedOptions],
 ) -> Summary:
     """Prunes to 2:L, and slides to the 2:4 that sparse tensor cores run."""
-    return from_json(Summary, call("sparsify", model, _flags(locals())))
+    return from_json(Summary, call("sparsify", model, gather(locals(), CalibratedOptions)))
 
 
 def dequantize(
     model: PathLike, output: PathLike, *, dtype: str | None = None, **shared: Unpack[WriteOptions]
 ) -> Summary:
     """Writes a plain checkpoint, in "bf16", "f16", "f32" or the model's own dtype."""
-    return from_json(Summary, call("dequantize", model, _flags(locals())))
+    return from_json(Summary, call("dequantize", model, gather(locals(), WriteOptions)))
 
 
 def convert(
     model: PathLike, output: PathLike, *, format: str, **shared: Unpack[WriteOptions]
 ) -> Summary:
     """Moves the same codes to another format, or refuses."""
-    return from_json(Summary, call("convert", model, _flags(locals())))
+    return from_json(Summary, call("convert", model, gather(locals(), WriteOptions)))
 
 
 def inspect(model: PathLike, **shared: Unpack[RunOptions]) -> Inspection:
     """Gives a checkpoint's format and sizes, and where it loads."""
-    return from_json(Inspection, call("inspect", model, _flags(locals())))
+    return from_json(Inspection, call("inspect", model, gather(locals(), RunOptions)))
 
 
 def verify(
     model: PathLike, *, against: PathLike | None = None, **shared: Unpack[RunOptions]
 ) -> Verification:
     """Raises an Error unless the checkpoint is whole and consistent."""
-    return from_json(Verification, call("verify", model, _flags(locals())))
+    return from_json(Verification, call("verify", model, gather(locals(), RunOptions)))
 
 
 def evaluate(
@@ -132,7 +127,7 @@ def evaluate(
     **shared: Unpack[RunOptions],
 ) -> Evaluation:
     """Runs the model, and measures what it lost against its source. `text` names a file."""
-    return from_json(Evaluation, call("eval", model, _flags(locals())))
+    return from_json(Evaluation, call("eval", model, gather(locals(), RunOptions)))
 
 
 def generate(
@@ -145,4 +140,4 @@ def generate(
     **shared: Unpack[RunOptions],
 ) -> Generation:
     """Lets the model continue a text."""
-    return from_json(Generation, call("generate", model, _flags(locals())))
+    return from_json(Generation, call("generate", model, gather(locals(), RunOptions)))

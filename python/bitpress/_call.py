@@ -1,4 +1,4 @@
-"""Runs one command on a thread of its own, so that the caller's can show progress and be stopped."""
+"""Runs one command on its own thread, so that the caller's can show progress and be stopped."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from typing import Any
 from bitpress import _core
 from bitpress._errors import BitpressWarning
 from bitpress._host import Host
+from bitpress._keywords import as_flags
 from bitpress.results import Progress
 
 
@@ -96,29 +97,17 @@ class Bars:
             self._bar.close()
 
 
-def _as_flags(keyword: str, value: object) -> list[str]:
-    flag = "--" + keyword.replace("_", "-")
-    if value is None or value is False:
-        return []
-    if value is True:
-        return [flag]
-    if isinstance(value, Mapping):
-        return [flag, json.dumps(value)]
-    if isinstance(value, list | tuple | set | frozenset):
-        return [word for item in value for word in _as_flags(keyword, item)]
-    return [flag, os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)]
-
-
-def call(command: str, model: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Any:
+def call(command: str, model: str | os.PathLike[str], keywords: Mapping[str, Any]) -> Any:
     """Gives the command's JSON result."""
     flags = dict(keywords)
     quiet, on_progress = flags.pop("quiet", False), flags.pop("on_progress", None)
-    words = [command, *(word for item in flags.items() for word in _as_flags(*item))]
-    if model is not None:
-        name = os.fspath(model)
-        words.append("./" + name if name.startswith("-") else name)
+    words = [command, *(word for item in flags.items() for word in as_flags(*item))]
+    name = os.fspath(model)
+    job = Call([*words, "./" + name if name.startswith("-") else name])
+    if flags.get("ray"):
+        job.join_cluster(flags["ray"])  # on this thread, where Ctrl-C reaches it
     bars = Bars()
     try:
-        return Call(words).run(on_progress or (None if quiet else bars.show))
+        return job.run(on_progress or (None if quiet else bars.show))
     finally:
         bars.close()

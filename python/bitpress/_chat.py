@@ -41,7 +41,8 @@ def _read_object(path: Path) -> dict[str, Any]:
 def _find_sources(folder: Path, config: dict[str, Any]) -> dict[str, str]:
     """By name: "default", and perhaps "tool_use"."""
     files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
-    files |= {"default": path for path in folder.glob("chat_template.jinja")}
+    if (usual := folder / "chat_template.jinja").exists():
+        files["default"] = usual
     if files:
         return {name: path.read_text("utf-8") for name, path in files.items()}
     found = config.get("chat_template") or _read_object(folder / "chat_template.json").get(
@@ -90,6 +91,8 @@ class ChatTemplate:
             )
         if not messages:
             return ""
+        if fields.get("system") and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": fields["system"]}, *messages]
         template = self._templates[
             "tool_use" if tools and "tool_use" in self._templates else "default"
         ]
@@ -102,4 +105,8 @@ class ChatTemplate:
                 **self._tokens,
             )
         except Exception as error:
-            raise Error(f"the model's chat template refuses these `messages`: {error}") from error
+            plain = all(isinstance(message.get("content"), str) for message in messages)
+            hint = "" if plain else "; it may need each `content` to be a string"
+            raise Error(
+                f"the model's chat template refuses these `messages`: {error}{hint}"
+            ) from error

@@ -2,26 +2,41 @@
 
 import contextlib
 import os
+import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from urllib.parse import urlsplit
 
 import ray
 
 from bitpress._call import Call
-from bitpress._errors import Error
+from bitpress._errors import Error, UsageError
 
 RETRIES = 5  # for a worker that dies; an error of the work itself would only come again
 MOST_CORES = 4
 
+_joined: list[str] = []  # the names of a cluster that join() has chosen
+
+
+def _knock(address: str) -> None:
+    """Ray itself would keep trying a dead address for many minutes."""
+    where = urlsplit(address if "://" in address else "//" + address)
+    if where.port:
+        socket.create_connection((where.hostname, where.port), timeout=10).close()
+
 
 def join(address: str) -> None:
     if ray.is_initialized():
+        if address != "auto" and _joined and address not in _joined:
+            raise UsageError(f"this process is in the cluster at {_joined[0]}; call ray.shutdown()")
         return
     try:
+        _knock(os.environ.get("RAY_ADDRESS", address) if address == "auto" else address)
         ray.init(address, logging_level="WARNING")
-    except (ConnectionError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise Error(f"cannot join a Ray cluster at {address}: {error}") from error
+    _joined[:] = [ray.get_runtime_context().gcs_address, address]
 
 
 def _write_file(words: list[str], folder: str, task: tuple[str, int]) -> None:

@@ -41,7 +41,7 @@ class Builder : public nlohmann::json_sax<Json> {
   bool end_object() override {
     Open top = std::move(open_.back());
     open_.pop_back();
-    std::unordered_set<std::string_view> seen;
+    std::unordered_set<std::string_view> seen(top.keys.size());
     for (const std::string& name : top.keys) {
       if (!seen.insert(name).second) {
         fail_file(origin_, "the key \"{}\" appears twice; keep one of them", name);

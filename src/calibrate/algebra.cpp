@@ -75,6 +75,17 @@ bool factor_in_place(Device& device, const Floats& matrix) {
                             });
 }
 
+Tensor damped_factor(Device& device, const Floats& matrix, const Indexes& order, float gain,
+                     float floor) {
+  Tensor factor = device.like(matrix);
+  device.run(factor.rows,
+             kernels::GatherColumns{factor, take_rows(device, matrix, order), order.data()});
+  const Floats diagonal = diagonal_of(factor);
+  device.run(factor.rows,
+             kernels::Combine{diagonal, diagonal, device.filled(factor.rows, 1, floor), gain});
+  return factor_in_place(device, factor) ? factor : Tensor();
+}
+
 void solve_in_place(Device& device, const Floats& factor, const Floats& x) {
   substitute(device, factor, x, false);
   substitute(device, factor, x, true);

@@ -22,6 +22,11 @@ void mirror_upper_gram(Device& device, const Floats& sum);
 // not positive definite within F32's precision.
 [[nodiscard]] bool factor_in_place(Device& device, const Floats& matrix);
 
+// Factors a copy in this order, whose diagonal is first multiplied by `gain` and raised by `floor`.
+// Empty if that has no factor.
+Tensor damped_factor(Device& device, const Floats& matrix, const Indexes& order, float gain,
+                     float floor);
+
 // Solves U'y = x in place, or going `back` Uy = x.
 void substitute(Device& device, const Floats& factor, const Floats& x, bool back);
 // Solves U'U y = x in place.

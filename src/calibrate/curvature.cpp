@@ -44,18 +44,13 @@ std::optional<Curvature> Curvature::of(Device& device, const Site& site, Order o
       rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())),
       site.tokens);
 
-  const Tensor rows = take_rows(device, site.gram, curvature.columns_);
-  const Tensor& factor = curvature.factor_ = device.like(rows);
-  const Floats diagonal = diagonal_of(factor);
-  const Tensor floor = device.filled(factor.rows, 1, typical(energies));
   // Far more than the usual 1%, which fits the calibration text better and other text worse. The
   // fewer the tokens, the less they tell about directions in which they happen to be weak.
-  const float least = 0.3F + 0.25F * factor.rows / (site.tokens + factor.rows);
+  const float least = 0.3F + 0.25F * energies.size() / (site.tokens + energies.size());
   for (const float more : {1.0F, 10.0F, 100.0F}) {
-    device.run(rows.rows, kernels::GatherColumns{factor, rows, curvature.columns_.data()});
-    device.run(rows.rows,
-               kernels::Combine{diagonal, diagonal, floor, 1 + 1e-3F * more, least * more});
-    if (factor_in_place(device, factor)) return curvature;
+    curvature.factor_ = damped_factor(device, site.gram, curvature.columns_, 1 + 1e-3F * more,
+                                      least * more * typical(energies));
+    if (curvature.factor_) return curvature;
   }
   return {};
 }

@@ -23,16 +23,11 @@ OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tenso
   device.run(costs.rows, kernels::Multiply{costs, costs, diagonal_of(sensitivity)});
   if (!std::isfinite(largest_in(device, costs))) return {};
   const std::vector<int32_t> rows = rising_order(device.to_host(costs));
-  OutputOrder order{device.from_host(rows), device.from_host(places_in(rows)),
-                    device.like(sensitivity)};
-  device.run(rows.size(),
-             kernels::GatherColumns{order.factor, take_rows(device, sensitivity, order.rows),
-                                    order.rows.data()});
+  OutputOrder order{device.from_host(rows), device.from_host(places_in(rows))};
   // Heavy damping: an error that is handed on widens the range that the next rows must cover.
-  const Floats diagonal = diagonal_of(order.factor);
-  const Tensor floor = device.filled(rows.size(), 1, typical(device.to_host(diagonal)));
-  device.run(rows.size(), kernels::Combine{diagonal, diagonal, floor, 1.1F, 0.1F});
-  return factor_in_place(device, order.factor) ? order : OutputOrder();
+  const float usual = typical(device.to_host(diagonal_of(sensitivity)));
+  order.factor = damped_factor(device, sensitivity, order.rows, 1.1F, 0.1F * usual);
+  return order;
 }
 
 // The loss is |V E U'|^2 for the errors E, with U the inputs' factor and V the outputs'.

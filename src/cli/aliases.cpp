@@ -4,28 +4,34 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/regex.h"
 #include "base/strings.h"
 
 namespace bitpress::cli {
 namespace {
 
-struct Alias {
-  std::string_view theirs, ours;
-  bool means_tuning = false;  // which is AutoRound's default, and not ours
-};
+using Table = std::map<std::string_view, std::string_view>;
 
-constexpr Alias kAliases[] = {{"--model", "MODEL"},
-                              {"--output-dir", "--output"},
-                              {"--nsamples", "--samples", true},
-                              {"--seqlen", "--context", true},
-                              {"--batch-size", "--batch", true},
-                              {"--ignore-layers", "--ignore-layers"},
-                              {"--fp-layers", "--ignore-layers"}};
+const Table kRenamed{{"--model", "MODEL"},
+                     {"--model-name", "MODEL"},
+                     {"--output-dir", "--output"},
+                     {"--nsamples", "--samples"},
+                     {"--seqlen", "--context"},
+                     {"--batch-size", "--batch"},
+                     {"--ignore-layers", "--ignore-layers"},
+                     {"--fp-layers", "--ignore-layers"}};
 
-const std::map<std::string, std::string> kFormats{{"auto_round", "auto-round"},
-                                                  {"auto_round:auto_gptq", "auto-round"},
-                                                  {"auto_gptq", "gptq"},
-                                                  {"llm_compressor", "compressed-tensors"}};
+const Table kFormats{{"auto_round", "auto-round"},
+                     {"auto_round:auto_gptq", "auto-round"},
+                     {"auto_gptq", "gptq"},
+                     {"llm_compressor", "compressed-tensors"}};
+
+const Table kAdvice{{"--dataset", "use --calibration FILE, or let the model write its own text"},
+                    {"--quant-lm-head", "use --include lm_head"},
+                    {"--device-map", "use --device"},
+                    {"--low-gpu-mem-usage", "leave it out, as one block is loaded at a time"},
+                    {"--shared-layers", "leave it out, as fused layers always share a scheme"},
+                    {"--enable-alg-ext", "use --method best"}};
 
 const Flag* find_flag(const Command& command, std::string_view name) {
   const auto found = std::ranges::find_if(command.flags, [&](const Flag& flag) {
@@ -34,84 +40,115 @@ const Flag* find_flag(const Command& command, std::string_view name) {
   return found == command.flags.end() ? nullptr : &*found;
 }
 
+// Any part of a name matches, but "layers.1" is not "layers.10".
+std::string as_pattern(std::string_view part) {
+  const bool is_regex = part.find_first_of("*^$|()[]?+\\") != std::string_view::npos;
+  const bool ends_in_number = std::isdigit(part.back()) != 0 || part.back() == ']';
+  return fmt::format("re:{}{}", is_regex ? std::string(part) : escape_regex(part),
+                     ends_in_number ? "\\." : "");
+}
+
+// A command line's flags with values, in our names.
 class Translation {
  public:
-  explicit Translation(bool quantizes) : quantizes_(quantizes) {}
-
   void add(std::string_view name, const std::string& value) {
-    if (name == "MODEL") {
-      words.push_back(value);
-    } else if (name == "--ignore-layers") {
-      // Any part of a name matches, but "layers.1" is not "layers.10".
-      for (const std::string_view item : split(value, ',')) {
-        const std::string_view part = trim(item);
-        if (part.empty()) continue;
-        add("--ignore", fmt::format("*{}{}*", part, std::isdigit(part.back()) != 0 ? "." : ""));
+    if (name == "--ignore-layers") {
+      for (const std::string_view part : split(value, ',')) {
+        if (!trim(part).empty()) add("--ignore", as_pattern(trim(part)));
       }
-    } else if (name == "--format" && kFormats.contains(value)) {
-      add(name, kFormats.at(value));
-    } else if (name == "--scheme" && quantizes_ && lower(value) == "w4a16_mixed") {
-      add(name, "W8A16");
-      add("--layer-config", R"({".experts.": {"bits": 4}})");
     } else {
-      names_method |= name == "--method" || name == "--recipe";
-      if (name == "--iters") iters_at_ = words.size();
-      words.insert(words.end(), {std::string(name), value});
+      flags_.emplace_back(
+          name, name == "--format" && kFormats.contains(value) ? kFormats.at(value) : value);
     }
   }
 
-  void choose_method() {
-    if (!quantizes_) return;
-    const bool no_steps = iters_at_ && words[*iters_at_ + 1] == "0";
-    if (no_steps && (!names_method || model_free))
-      words.erase(words.begin() + *iters_at_, words.begin() + *iters_at_ + 2);
-    if (model_free && names_method) fail_usage("--model_free means --method rtn; give one of them");
-    if (model_free) add("--method", "rtn");
-    if (!names_method && !no_steps && (tunes || (iters_at_ && is_autorounds)))
+  // AutoRound tunes by default, and takes the settings for it even when it does not.
+  void choose_method(bool model_free, bool is_autorounds) {
+    const bool is_chosen = value("--method") || value("--recipe");
+    if (model_free && value("--method"))
+      fail_usage("--model_free means --method rtn; give one of them");
+    const bool no_steps = value("--iters") == "0";
+    const auto is_for_tuning = [](const Setting& flag) {
+      return flag.first == "--iters" || flag.first == "--samples" || flag.first == "--context" ||
+             flag.first == "--batch";
+    };
+    if (model_free || (no_steps && !is_chosen)) {
+      std::erase_if(flags_, is_for_tuning);
+      if (model_free) add("--method", "rtn");
+    } else if (is_autorounds && !is_chosen && !value("--kv-cache") &&
+               std::ranges::any_of(flags_, is_for_tuning)) {
       add("--method", "signround");
+    }
   }
 
-  std::vector<std::string> words;
-  bool names_method = false;
-  bool is_autorounds = false;
-  bool tunes = false;
-  bool model_free = false;
+  void spell_out_mixed_scheme() {
+    if (lower(value("--scheme").value_or("")) != "w4a16_mixed") return;
+    if (value("--layer-config") || value("--bits"))
+      fail_usage(
+          R"(W4A16_MIXED is --bits 8 --layer-config '{{".experts.": {{"bits": 4}}}}'; to change it, write it so)");
+    std::ranges::find(flags_, "--scheme", &Setting::first)->second = "W8A16";
+    add("--layer-config", R"({".experts.": {"bits": 4}})");
+  }
+
+  void append_to(std::vector<std::string>& words) const {
+    for (const auto& [name, text] : flags_) {
+      if (name != "MODEL") words.push_back(name);
+      words.push_back(text);
+    }
+  }
 
  private:
-  bool quantizes_;
-  std::optional<size_t> iters_at_;
+  using Setting = std::pair<std::string, std::string>;
+
+  std::optional<std::string> value(std::string_view name) const {
+    const auto found = std::ranges::find(flags_, name, &Setting::first);
+    return found == flags_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  std::vector<Setting> flags_;
 };
 
 }  // namespace
 
 std::vector<std::string> with_own_spellings(const std::vector<std::string>& words,
                                             const Command& command) {
-  Translation out(command.name == "quantize");
+  const bool quantizes = command.name == "quantize";
+  Translation flags;
+  std::vector<std::string> own;
+  std::vector<std::string> last;  // a flag that lacks its value must not take another's name for it
+  bool model_free = false;
+  bool is_autorounds = false;
   auto word = words.begin();
   for (; word != words.end() && *word != "--"; ++word) {
-    const size_t equals = word->find('=');
-    std::string name = word->substr(0, equals);
+    const std::string typed = word->substr(0, word->find('='));
+    const bool has_value = typed != *word;
+    std::string name = typed;
     std::ranges::replace(name, '_', '-');
-    const auto* alias = std::ranges::find(kAliases, name, &Alias::theirs);
-    const bool is_alias = alias != std::end(kAliases);
     const Flag* flag = find_flag(command, name);
-    const bool has_value = equals != std::string::npos || word + 1 != words.end();
-    if (name == "--model-free" && command.name == "quantize") {
-      out.model_free = true;
+    if (quantizes && kAdvice.contains(name))
+      fail_usage("there is no {}; {}", typed, kAdvice.at(name));
+    if (quantizes && !has_value && (name == "--model-free" || name == "--disable-opt-rtn")) {
+      model_free = true;
     } else if (flag != nullptr && std::holds_alternative<bool*>(flag->target)) {
-      out.words.push_back(name + word->substr(name.size()));
-    } else if ((is_alias || flag != nullptr) && has_value) {
-      out.is_autorounds |= is_alias;
-      out.tunes |= is_alias && alias->means_tuning;
-      out.add(is_alias ? alias->ours : name,
-              equals != std::string::npos ? word->substr(equals + 1) : *++word);
+      own.push_back(name + word->substr(name.size()));
+    } else if (flag == nullptr && !kRenamed.contains(name)) {
+      own.push_back(*word);
+    } else if (!has_value && word + 1 == words.end()) {
+      last.push_back(*word);
     } else {
-      out.words.push_back(*word);
+      is_autorounds |= flag == nullptr || name != typed;
+      flags.add(flag == nullptr ? kRenamed.at(name) : name,
+                has_value ? word->substr(typed.size() + 1) : *++word);
     }
   }
-  out.choose_method();
-  out.words.insert(out.words.end(), word, words.end());
-  return out.words;
+  if (quantizes) {
+    flags.choose_method(model_free, is_autorounds);
+    flags.spell_out_mixed_scheme();
+  }
+  flags.append_to(own);
+  own.insert(own.end(), last.begin(), last.end());
+  own.insert(own.end(), word, words.end());
+  return own;
 }
 
 }  // namespace bitpress::cli

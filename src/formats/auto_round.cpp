@@ -144,6 +144,14 @@ class AutoRound : public Format {
     return method == "auto-round" || method == "auto_round" || method == "intel/auto-round";
   }
 
+  KeyGuide keys() const override {
+    static const std::string plain = fmt::format(
+        "{} {} act_bits act_group_size act_sym act_data_type act_dynamic super_bits "
+        "super_group_size",
+        fmt::join(kOwnKeys, " "), fmt::join(kCarriedKeys, " "));
+    return {plain, "", "extra_config"};
+  }
+
   Recipe read_recipe(const Json& manifest) const override {
     Recipe recipe{.format = this, .blocks = read_blocks(manifest)};
     const std::optional<Scheme> usual = read_scheme(manifest, {});
@@ -176,8 +184,6 @@ class AutoRound : public Format {
                  !item.value().empty()) {
         fail("rotated weights (\"{}\") are not supported; start from the float checkpoint",
              item.key());
-      } else if (!is_in(kOwnKeys, item.key())) {
-        recipe.ignored_keys.push_back(item.key());
       }
     }
     recipe.names_group_size = manifest.contains("group_size") || manifest.contains("scheme") ||

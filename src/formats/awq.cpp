@@ -15,6 +15,8 @@ class Awq : public Format {
     return member(manifest, "quant_method") == "awq";
   }
 
+  KeyGuide keys() const override { return {"quant_method bits group_size version zero_point"}; }
+
   Recipe read_recipe(const Json& manifest) const override {
     return {.format = this,
             .scheme = checked_scheme({.symmetric = false}, int_member(manifest, "bits").value_or(4),

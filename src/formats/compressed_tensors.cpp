@@ -42,6 +42,14 @@ class CompressedTensors : public Format {
     return member(manifest, "quant_method") == "compressed-tensors";
   }
 
+  KeyGuide keys() const override {
+    return {
+        "quant_method format quantization_status ignore version global_compression_ratio "
+        "sparsity_config transform_config targets num_bits type symmetric strategy group_size "
+        "block_structure dynamic actorder observer observer_kwargs scale_dtype zp_dtype",
+        "weights input_activations output_activations kv_cache_scheme", "config_groups"};
+  }
+
   Recipe read_recipe(const Json& manifest) const override {
     Recipe recipe = read_compressed_tensors_config(manifest);
     recipe.format = this;

@@ -26,7 +26,9 @@ Scheme read_group_scheme(const Json& group) {
   check_spelling(args,
                  {"num_bits", "type", "symmetric", "strategy", "group_size", "block_structure"});
   const int64_t bits = int_member(args, "num_bits").value_or(8);
-  const bool is_float = lower(string_member(args, "type").value_or("int")) == "float";
+  const std::string type = lower(string_member(args, "type").value_or("int"));
+  const bool is_float = type == "float";
+  if (!is_float && type != "int") fail("\"type\" is \"{}\", but must be int or float", type);
   if (is_float && bits != 8) {
     fail("{}-bit floats are not supported; start from the model's float checkpoint", bits);
   }

@@ -92,6 +92,7 @@ class Format {
   std::string name() const { return std::string(traits_.name); }
 
   virtual bool claims(const Json& manifest) const = 0;
+  virtual KeyGuide keys() const = 0;  // a recipe gets a warning for any other
   virtual Recipe read_recipe(const Json& manifest) const = 0;
   virtual std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const = 0;
   virtual Support in_transformers(const Layer& layer) const;

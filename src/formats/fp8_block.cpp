@@ -16,6 +16,12 @@ class Fp8Block : public Format {
     return method == "fp8" || method == "fbgemm_fp8";
   }
 
+  KeyGuide keys() const override {
+    return {
+        "quant_method fmt weight_block_size activation_scheme ignored_layers "
+        "modules_to_not_convert"};
+  }
+
   Recipe read_recipe(const Json& manifest) const override {
     Scheme scheme = parse_scheme("FP8_DYNAMIC").scheme;
     const Json& block = member(manifest, "weight_block_size");

@@ -21,6 +21,10 @@ class Fp8PerRow : public Format {
     return member(manifest, "format") == kFp8PerRowId;
   }
 
+  KeyGuide keys() const override {
+    return {"format scale_suffix source_repo component adaln_quantized quantized_keys"};
+  }
+
   Recipe read_recipe(const Json& manifest) const override {
     check_spelling(manifest, {"format", "scale_suffix", "source_repo", "component",
                               "adaln_quantized", "quantized_keys"});

@@ -78,6 +78,14 @@ class Gptq : public Format {
     return method == "gptq" || (method.is_null() && !member(manifest, "desc_act").is_null());
   }
 
+  KeyGuide keys() const override {
+    return {
+        "quant_method bits group_size sym desc_act lm_head modules_in_block_to_quantize "
+        "checkpoint_format format pack_dtype meta static_groups true_sequential damp_percent "
+        "autoround_version provider data_type",
+        "", "dynamic"};
+  }
+
   Recipe read_recipe(const Json& manifest) const override {
     Recipe recipe{.format = this, .scheme = read_gptq_scheme(manifest, {})};
     for (const auto& item : member(manifest, "dynamic").items()) {

@@ -40,6 +40,10 @@ class GroupwiseInt : public Format {
     return member(manifest, "format") == kGroupwiseId;
   }
 
+  KeyGuide keys() const override {
+    return {"format bits group_size shape orig_dtype padded_cols", "", "tensors"};
+  }
+
   Recipe read_recipe(const Json& manifest) const override {
     check_spelling(manifest, {"format", "tensors"});
     Recipe recipe{.format = this, .covers_the_rest = false};

@@ -79,6 +79,7 @@ Recipe load_recipe(const fs::path& path) {
   }
   try {
     Recipe recipe = format->read_recipe(manifest);
+    recipe.ignored_keys = unknown_keys(manifest, format->keys());
     recipe.judge({});  // compiles its patterns
     return recipe;
   } catch (const Error& error) {

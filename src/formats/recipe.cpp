@@ -1,6 +1,7 @@
 #include "formats/recipe.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -22,10 +23,39 @@ bool matches(const PatternRule& pattern, const Rule& rule, const std::string& mo
                                           : pattern.regex->search(module);
 }
 
+bool lists(std::string_view words, std::string_view word) {
+  return !word.empty() && std::ranges::count(split(words, ' '), word) > 0;
+}
+
+void find_unknown_keys(const Json& object, const KeyGuide& guide, const std::string& place,
+                       std::map<std::string, std::string>& found) {
+  if (!object.is_object()) return;
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (lists(guide.sections, key)) {
+      find_unknown_keys(value, guide, fmt::format("{}{}.", place, key), found);
+    } else if (lists(guide.tables, key)) {
+      for (const auto& entry : value.items())
+        find_unknown_keys(entry.value(), guide, fmt::format("{}{}.{}.", place, key, entry.key()),
+                          found);
+    } else if (!lists(guide.plain, key)) {
+      found.emplace(key, place + key);
+    }
+  }
+}
+
 }  // namespace
 
+std::vector<std::string> unknown_keys(const Json& manifest, const KeyGuide& guide) {
+  std::map<std::string, std::string> found;
+  find_unknown_keys(manifest, guide, "", found);
+  std::vector<std::string> places;
+  for (auto& entry : found) places.push_back(std::move(entry.second));
+  return places;
+}
+
 Recipe::Verdicts Recipe::judge(const std::vector<std::string>& modules) const {
-  const std::unordered_set<std::string_view> present(modules.begin(), modules.end());
+  std::unordered_set<std::string_view> present;
+  if (!rules.empty()) present = {modules.begin(), modules.end(), modules.size()};
   std::unordered_map<std::string_view, size_t> by_name;
   std::vector<PatternRule> patterns;
   std::vector<bool> used(rules.size());
@@ -46,7 +76,8 @@ Recipe::Verdicts Recipe::judge(const std::vector<std::string>& modules) const {
     Verdict verdict;
     const auto starts = [&](const std::string& block) { return module.starts_with(block); };
     if (const auto named = by_name.find(module); named != by_name.end()) {
-      verdict = {rules[named->second].scheme, Verdict::By::Name};
+      verdict = {rules[named->second].scheme, Verdict::By::Name,
+                 rules[named->second].names_group_size};
     } else if (covers_the_rest &&
                (blocks.empty() || std::any_of(blocks.begin(), blocks.end(), starts))) {
       verdict.scheme = scheme;
@@ -56,7 +87,7 @@ Recipe::Verdicts Recipe::judge(const std::vector<std::string>& modules) const {
       const bool wins = verdict.by == Verdict::By::Default || rule.beats_names;
       if ((!wins && used[pattern.index]) || !matches(pattern, rule, module)) continue;
       used[pattern.index] = true;
-      if (wins) verdict = {rule.scheme, Verdict::By::Pattern};
+      if (wins) verdict = {rule.scheme, Verdict::By::Pattern, rule.names_group_size};
     }
     verdicts.of_modules.push_back(verdict);
   }

@@ -24,7 +24,8 @@ struct Rule {
   std::string key;
   Match match = Match::Name;
   std::optional<Scheme> scheme;
-  bool beats_names = false;  // else a whole name wins, and then the first rule that matches
+  bool beats_names = false;       // else a whole name wins, and then the first rule that matches
+  bool names_group_size = false;  // even if its recipe does not
 };
 
 // What a recipe says of one module.
@@ -33,6 +34,7 @@ struct Verdict {
 
   std::optional<Scheme> scheme;
   By by = By::Default;
+  bool names_group_size = false;
 };
 
 // Any tool's manifest, in common terms.
@@ -56,6 +58,16 @@ struct Recipe {
   };
   Verdicts judge(const std::vector<std::string>& modules) const;
 };
+
+// The keys that a kind of manifest has, with spaces between them.
+struct KeyGuide {
+  std::string_view plain;
+  std::string_view sections;  // each holds an object with more such keys
+  std::string_view tables;    // each holds an object of sections, under names of the user's choice
+};
+
+// The first place of each key that the guide lacks, as in "extra_config.mlp.bist".
+std::vector<std::string> unknown_keys(const Json& manifest, const KeyGuide& guide);
 
 // Refuses a key of `object` that looks like a misspelling of a known one.
 void check_spelling(const Json& object, const std::vector<std::string_view>& known);

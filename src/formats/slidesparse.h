@@ -24,6 +24,7 @@ struct SparseSettings {
   uint64_t seed = 0;
   std::string scheme;                            // to quantize to first
   std::optional<std::vector<std::string>> keys;  // a report's processed tensors
+  std::vector<std::string> ignored_keys;
 
   Sparsity sparsity() const;
 };

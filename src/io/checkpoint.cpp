@@ -13,6 +13,13 @@ namespace {
 
 constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
 
+Json read_document(const fs::path& path) {
+  constexpr uint64_t kMaxBytes = 250'000'000;
+  if (fs::file_size(path) > kMaxBytes)
+    fail_file(path, "is larger than the limit of {}; download it again", format_bytes(kMaxBytes));
+  return parse_json(read_file(path), path);
+}
+
 // Without an index, only the names can tell that a shard is missing.
 void check_shard_count(const fs::path& folder, const std::vector<std::string>& names) {
   const Regex numbered(R"(\d{1,9}(?=\.safetensors$))");
@@ -78,18 +85,20 @@ Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
 
   const fs::path config = folder / "config.json";
   if (fs::exists(config)) {
-    config_ = parse_json(read_file(config), config);
+    config_ = read_document(config);
     if (!config_.is_object()) fail_file(config, "is not a JSON object; download it again");
   }
 }
 
 void Checkpoint::open_shards(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    std::vector<StoredTensor> found =
-        read_safetensors(shards_.emplace_back(location_.open(location_.in_folder(name))));
-    std::move(found.begin(), found.end(), std::back_inserter(tensors_));
+    std::vector<StoredTensor> found = read_safetensors(
+        shards_.emplace_back(location_.open(location_.in_folder(name))), tensors_.size());
+    tensors_.insert(tensors_.end(), std::move_iterator(found.begin()),
+                    std::move_iterator(found.end()));
   }
   if (tensors_.empty()) fail_file(location_.folder(), "holds no tensors");
+  by_name_.reserve(tensors_.size());
   for (const StoredTensor& tensor : tensors_) {
     const auto [first, added] = by_name_.emplace(tensor.name, &tensor);
     if (!added) {
@@ -103,7 +112,7 @@ void Checkpoint::open_shards(const std::vector<std::string>& names) {
 
 void Checkpoint::open_index(const std::string& name) {
   const fs::path path = location_.folder() / name;
-  const Json index = parse_json(read_file(path), path);
+  const Json index = read_document(path);
   const Json& map = member(index, "weight_map");
   if (!map.is_object()) fail_file(path, "has no weight_map; download it again");
   const auto& entries = map.get_ref<const Json::object_t&>();

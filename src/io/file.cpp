@@ -23,6 +23,12 @@ bool raise_open_file_limit() {
   return setrlimit(RLIMIT_NOFILE, &limit) == 0;
 }
 
+int64_t modification_time(int fd) {
+  struct stat status {};
+  return fstat(fd, &status) == 0 ? status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec
+                                 : 0;
+}
+
 std::string_view advice_for(int error) {
   if (error == ENOSPC || error == EDQUOT) return "; free some space and run the same command again";
   if (error == EACCES || error == EROFS) return "; check its permissions, or choose another path";
@@ -36,6 +42,7 @@ File::File(fs::path path, Mode mode) : path_(std::move(path)) {
   fd_ = open(path_.c_str(), flags, 0666);
   if (fd_ < 0 && errno == EMFILE && raise_open_file_limit()) fd_ = open(path_.c_str(), flags, 0666);
   if (fd_ < 0) fail_errno("open");
+  modified_ = modification_time(fd_);
 }
 
 File::File(fs::path path, std::shared_ptr<const RemoteFile> remote)
@@ -44,6 +51,7 @@ File::File(fs::path path, std::shared_ptr<const RemoteFile> remote)
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       fd_(std::exchange(other.fd_, -1)),
+      modified_(other.modified_),
       remote_(std::move(other.remote_)) {}
 
 File::~File() {
@@ -54,6 +62,8 @@ void File::fail_errno(std::string_view action) const {
   const int error = errno;
   fail_file(path_, "cannot {}: {}{}", action, std::strerror(error), advice_for(error));
 }
+
+bool File::has_changed() const { return modification_time(fd_) != modified_; }
 
 uint64_t File::size() const {
   if (remote_) return remote_->size;

@@ -33,6 +33,7 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   bool is_remote() const { return remote_ != nullptr; }
   uint64_t size() const;
+  bool has_changed() const;  // since it was opened, by its time
 
   void read(uint64_t offset, void* data, size_t bytes) const;
   // Reads `runs` runs of `bytes` each, which start `stride` apart, and leaves no gaps between them.
@@ -54,6 +55,7 @@ class File {
 
   std::filesystem::path path_;
   int fd_ = -1;
+  int64_t modified_ = 0;  // when it was opened
   std::shared_ptr<const RemoteFile> remote_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <chrono>
 #include <cstdlib>
 #include <ctime>
 #include <exception>
@@ -22,6 +23,8 @@ constexpr int kLongestConnect = 30;  // seconds
 struct Transfer {
   const HttpRequest& request;
   CURL* curl;
+  const std::function<void()>& on_wait;
+  std::chrono::steady_clock::time_point waited_since = std::chrono::steady_clock::now();
   HttpResponse response;
   std::exception_ptr thrown;
 };
@@ -47,6 +50,20 @@ size_t on_data(char* data, size_t, size_t bytes, void* context) {
   } catch (...) {
     transfer.thrown = std::current_exception();
     return 0;
+  }
+}
+
+int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  const auto now = std::chrono::steady_clock::now();
+  if (now - transfer.waited_since < std::chrono::milliseconds(500)) return 0;
+  transfer.waited_since = now;
+  try {
+    transfer.on_wait();
+    return 0;
+  } catch (...) {
+    transfer.thrown = std::current_exception();
+    return 1;
   }
 }
 
@@ -88,8 +105,12 @@ int64_t HttpResponse::retry_after() const {
   return std::max<int64_t>(0, curl_getdate(value.c_str(), nullptr) - std::time(nullptr));
 }
 
-HttpClient::HttpClient(const std::string& home_url, std::string token, std::string ca_bundle)
-    : origin_(origin_of(home_url)), token_(std::move(token)), ca_bundle_(std::move(ca_bundle)) {
+HttpClient::HttpClient(const std::string& home_url, std::string token, std::string ca_bundle,
+                       std::function<void()> on_wait)
+    : origin_(origin_of(home_url)),
+      token_(std::move(token)),
+      ca_bundle_(std::move(ca_bundle)),
+      on_wait_(std::move(on_wait)) {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (started != CURLE_OK) fail("cannot start libcurl: {}", curl_easy_strerror(started));
 }
@@ -123,7 +144,7 @@ HttpClient::Handle HttpClient::take_handle() {
 HttpResponse HttpClient::exchange(const HttpRequest& request, bool authorize, std::string& url) {
   Handle handle = take_handle();
   CURL* curl = handle.get();
-  Transfer transfer{request, curl};
+  Transfer transfer{request, curl, on_wait_};
 
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
       curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
@@ -152,6 +173,9 @@ HttpResponse HttpClient::exchange(const HttpRequest& request, bool authorize, st
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
 
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   const CURLcode code = curl_easy_perform(curl);
   if (code != CURLE_OK) transfer.response.error = curl_easy_strerror(code);
   transfer.response.retryable = is_retryable(code, transfer.response.status);

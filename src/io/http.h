@@ -44,7 +44,9 @@ class HttpClient {
  public:
   // `token` goes only to the scheme, host and port of `home_url`, and not even there once a
   // redirect has led elsewhere. An empty `ca_bundle` stands for the system's certificates.
-  HttpClient(const std::string& home_url, std::string token, std::string ca_bundle);
+  // `on_wait` is called now and then during a slow exchange, and what it throws leaves send().
+  HttpClient(const std::string& home_url, std::string token, std::string ca_bundle,
+             std::function<void()> on_wait);
 
   // One try. A failure of the network is a result, not an exception.
   HttpResponse send(const HttpRequest& request);
@@ -58,6 +60,7 @@ class HttpClient {
   std::string origin_;
   std::string token_;
   std::string ca_bundle_;
+  std::function<void()> on_wait_;
   std::mutex mutex_;
   std::vector<Handle> idle_;
 };

@@ -32,7 +32,8 @@ Snapshot fetch(const HubId& id, const RunOptions& run, bool stream) {
   if (settings.offline) {
     if (cached) return {cache.snapshot(*cached)};
     fail(
-        "{}: no such local file or folder, and no complete copy in {}; to download it, leave "
+        "{}: no such local file or folder, and no complete copy in {}; to download or stream it, "
+        "leave "
         "offline mode by unsetting HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE",
         id.text(), settings.cache.string());
   }

@@ -43,7 +43,11 @@ HubApi::HubApi(const HubSettings& settings, HubId id, const RunOptions& run)
     : settings_(settings),
       run_(run),
       id_(std::move(id)),
-      http_(settings.endpoint, settings.token, settings.ca_bundle) {}
+      http_(settings.endpoint, settings.token, settings.ca_bundle, [this] { report_wait(); }) {}
+
+void HubApi::report_wait() const {
+  if (run_.on_progress) run_.on_progress({"waiting for the hub"});
+}
 
 HubListing HubApi::list(bool patient) {
   std::string body;
@@ -217,7 +221,7 @@ void HubApi::pause(double seconds) const {
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::duration<double>(seconds);
   while (!cancelled_ && Clock::now() < end) {
-    if (run_.on_progress) run_.on_progress({"waiting for the hub"});  // which may stop the work
+    report_wait();
     std::this_thread::sleep_for(std::chrono::milliseconds(25));
   }
   if (cancelled_) fail("{}: the download was cancelled", id_.text());

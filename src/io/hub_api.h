@@ -75,6 +75,7 @@ class HubApi {
   [[noreturn]] void fail_gated() const;
   [[noreturn]] void fail_unsafe(std::string_view what, const std::string& value) const;
   std::string token_advice() const;
+  void report_wait() const;  // lets the caller stop the work
 
   const HubSettings& settings_;
   const RunOptions& run_;

@@ -105,9 +105,10 @@ void Output::open() {
 }
 
 void Output::clear(const std::set<std::string>& own_files) const {
-  // A run that was killed left its journal, or only files that it writes.
+  // A run that was killed left its journal, or only files that it writes, or the output it
+  // replaced.
   for (const auto& entry : fs::recursive_directory_iterator(partial_)) {
-    if (fs::exists(journal())) break;
+    if (fs::exists(journal()) || fs::exists(replacing_mark())) break;
     const std::string name = entry.path().lexically_relative(partial_).string();
     if (entry.is_directory() || own_files.contains(name) || file_kind(name) == FileKind::Hidden ||
         file_kind(name) == FileKind::Safetensors)
@@ -118,6 +119,7 @@ void Output::clear(const std::set<std::string>& own_files) const {
               name);
   }
   for (const auto& entry : fs::directory_iterator(partial_)) fs::remove_all(entry.path());
+  fs::remove(replacing_mark());
 }
 
 void Output::discard() const {
@@ -131,20 +133,24 @@ void Output::publish() const {
   }
   sync_folder(partial_);
 
-  fs::path old;
   if (!is_taken(target_)) {
     fs::rename(partial_, target_);
-  } else if (!overwrite_) {
-    fail_file(target_, "appeared while the work ran; add --overwrite to replace it");
-  } else if (swap_names(partial_, target_)) {
-    old = partial_;
-  } else {
+    return sync_folder(target_.parent_path());
+  }
+  if (!overwrite_) fail_file(target_, "appeared while the work ran; add --overwrite to replace it");
+  // The old output is about to take the work folder's name, where no other run may start yet.
+  std::optional<File> old_lock;
+  if (fs::is_directory(target_)) old_lock.emplace(target_, File::Mode::Read).lock(false);
+  write_file(replacing_mark(), "");
+  fs::path old = partial_;
+  if (!swap_names(partial_, target_)) {
     old = target_.string() + ".replaced";
     fs::rename(target_, old);
     fs::rename(partial_, target_);
   }
   sync_folder(target_.parent_path());
-  if (!old.empty()) fs::remove_all(old);
+  fs::remove_all(old);
+  fs::remove(replacing_mark());
 }
 
 }  // namespace bitpress

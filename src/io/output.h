@@ -31,6 +31,8 @@ class Output {
   void publish() const;
 
  private:
+  std::filesystem::path replacing_mark() const { return partial_.string() + ".replacing"; }
+
   std::filesystem::path target_;
   std::filesystem::path partial_;
   bool overwrite_;

@@ -29,7 +29,13 @@ std::string read_header(const File& file) {
   }
   uint64_t length = 0;
   std::memcpy(&length, start.data(), sizeof length);
-  if (start[8] != '{' || length > kMaxHeaderBytes) {
+  if (start[8] == '{' && length > kMaxHeaderBytes) {
+    fail_file(file.path(),
+              "claims a header of {}, and the limit is {}; if it is not malformed, save it in more "
+              "shards",
+              format_bytes(length), format_bytes(kMaxHeaderBytes));
+  }
+  if (start[8] != '{') {
     fail_file(file.path(), "has a malformed header, or is not a safetensors file; {}", kFetchAgain);
   }
   if (length > file.size() - 8) {
@@ -70,8 +76,14 @@ StoredTensor read_entry(const File& file, const std::string& name, const Json& e
 
 }  // namespace
 
-std::vector<StoredTensor> read_safetensors(const File& file) {
+std::vector<StoredTensor> read_safetensors(const File& file, size_t known) {
   const std::string text = read_header(file);
+  for (size_t at = 0; (at = text.find("\"data_offsets\"", at + 1)) != std::string::npos;) {
+    if (++known > kMaxTensors)
+      fail_file(file.path(),
+                "takes the checkpoint past the limit of {} tensors; compress it in parts",
+                kMaxTensors);
+  }
   Json header;
   try {
     header = parse_json(text, {});

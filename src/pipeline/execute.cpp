@@ -56,10 +56,11 @@ class PeriodicSync {
 // Without its headers and its config, an unfinished folder loads nowhere, so they come last.
 void write_heads(const Plan& plan, const std::deque<File>& files, double seconds) {
   for (size_t i = 0; i < files.size(); ++i) {
-    std::string head = plan.files[i].head;
-    if (const size_t at = plan.files[i].clock_at; at != 0)
-      head.replace(at, kClockWidth, fmt::format("{:.{}f}", seconds, kClockWidth), 0, kClockWidth);
-    files[i].write(0, head.data(), head.size());
+    const OutputFile& file = plan.files[i];
+    files[i].write(0, file.head.data(), file.head.size());
+    if (file.clock_at != 0)
+      files[i].write(file.clock_at, fmt::format("{:.{}f}", seconds, kClockWidth).data(),
+                     kClockWidth);
     files[i].start_writeback(0, 0);
   }
 }
@@ -117,6 +118,11 @@ class Writing {
   }
 
   void finish() {
+    for (const File& shard : plan_.source->checkpoint().shards()) {
+      if (shard.has_changed())
+        fail_file(shard.path(),
+                  "changed while it was read; run the same command again once it is whole");
+    }
     write_heads(plan_, files_, stopwatch_.seconds());
     sync_files();
     fs::remove_all(scratch());
@@ -202,7 +208,7 @@ void execute_task(const Plan& plan, const Output& output, const WriteOptions& op
   if (fingerprint(plan) != task.job || task.file >= plan.files.size()) {
     fail(
         "this machine makes another plan than the one that sent the task; every machine needs the "
-        "same version of bitpress, and the same source at the same path");
+        "same version of bitpress, and the same source: at the same path, or as org/name@COMMIT");
   }
   if (!Journal::is_of(output.journal(), task.job)) {
     fail_file(output.partial(),

@@ -50,11 +50,6 @@ Json Calibration::to_json() const {
   return json;
 }
 
-bool needs_data(std::string_view method) {
-  return method == "gptq" || method == "signround" || method == "best" || method == "wanda" ||
-         method == "sparsegpt";
-}
-
 std::optional<Calibration> read_calibration(const CalibratedOptions& options,
                                             const std::string& method, const Json& recipe,
                                             bool measures_cache) {

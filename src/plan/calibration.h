@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "bitpress/compress.h"
+#include "plan/methods.h"
 
 namespace bitpress {
 
@@ -24,8 +25,6 @@ struct Calibration {
   // Those that are set, under the names that AutoRound's manifest gives them.
   Json to_json() const;
 };
-
-bool needs_data(std::string_view method);
 
 // The flags over the settings in an AutoRound recipe, if any, over the method's defaults. Nothing
 // for a run without data. A flag that the run would ignore is a usage error.

@@ -62,10 +62,7 @@ void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& pl
         fmt::format("the model lacks the layers of {} of the recipe's entries: {}",
                     verdicts.unused_keys.size(), list_some(verdicts.unused_keys)));
   }
-  if (!request.recipe.ignored_keys.empty()) {
-    plan.warnings.push_back("these keys of the recipe have no effect: " +
-                            list_some(request.recipe.ignored_keys, 10));
-  }
+  plan.warn_of_ignored_keys(request.recipe.ignored_keys);
   std::vector<std::string> spared;
   for (size_t i = 0; i < choices.size(); ++i) {
     Choice& choice = choices[i];
@@ -81,6 +78,7 @@ void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& pl
       if (!can_compress(choice, *request.format))
         refuse_role(choice, *request.format, "the recipe");
       choice.layer.scheme = request.with_flags(verdict.scheme.value_or(request.recipe.scheme));
+      choice.names_group_size = verdict.names_group_size;
     } else {
       choice.keep(usual ? "recipe" : std::string(choice.role.name()));
       if (verdict.scheme && verdict.by == Verdict::By::Pattern) spared.push_back(choice.layer.name);

@@ -8,10 +8,13 @@
 
 namespace bitpress {
 
+constexpr const char* kKeptForShape = "shape";  // the reason; a fallback counts these layers
+
 // A matrix that could be compressed. Its layer has the scheme that it gets, if any.
 struct Choice : Matrix {
   Role role;
-  std::string reason;  // why it has no scheme
+  std::string reason;             // why it has no scheme
+  bool names_group_size = false;  // for this layer, though the request does not
 
   void keep(std::string why) {
     layer.scheme.reset();

@@ -11,6 +11,7 @@ struct Row {
   bool offset_norms = false;
   std::optional<Family::Experts> experts;
   std::string_view base_prefix;  // which checkpoints saved from the bare model leave out
+  std::string_view probed_leaf;
 };
 
 constexpr Row kFamilies[] = {
@@ -19,6 +20,10 @@ constexpr Row kFamilies[] = {
     {.model_type = "imagegpt", .conv1d = true, .base_prefix = "transformer."},
     {.model_type = "bloom", .base_prefix = "transformer."},
     {.model_type = "opt", .base_prefix = "model."},
+    {.model_type = "t5", .probed_leaf = "wo"},
+    {.model_type = "mt5", .probed_leaf = "wo"},
+    {.model_type = "umt5", .probed_leaf = "wo"},
+    {.model_type = "longt5", .probed_leaf = "wo"},
     {.model_type = "gemma", .offset_norms = true},
     {.model_type = "gemma2", .offset_norms = true},
     {.model_type = "gemma3", .offset_norms = true},
@@ -65,6 +70,7 @@ Family family_of(const Checkpoint& checkpoint) {
     family.conv1d = row.conv1d;
     family.offset_norms = row.offset_norms;
     family.experts = row.experts;
+    family.probed_leaf = row.probed_leaf;
     const auto& tensors = checkpoint.tensors();
     if (std::none_of(tensors.begin(), tensors.end(), [&](const StoredTensor& tensor) {
           return tensor.name.starts_with(row.base_prefix);

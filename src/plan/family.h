@@ -17,6 +17,7 @@ struct Family {
   bool offset_norms = false;       // norms scale by 1 + weight
   std::optional<Experts> experts;  // how fused 3-D experts lie, if known
   std::string module_prefix;       // what this checkpoint's tensor names lack, and configs need
+  std::string_view probed_leaf;    // layers whose `weight` the model's own code looks at
   std::optional<size_t> layers;
 };
 

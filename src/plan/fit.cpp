@@ -14,7 +14,7 @@ bool has_whole_groups(const Layer& layer) {
 }
 
 void keep_counted(Choice& choice, const std::string& fault, Plan& plan) {
-  choice.keep("shape");
+  choice.keep(kKeptForShape);
   if (choice.role.kind == Role::Kind::Head) {
     fail_tensor(choice.view.weight->path(), choice.layer.name,
                 "is asked for, but is {}: it has {}; leave it in float, or try another --format",
@@ -28,7 +28,7 @@ void choose_group_size(std::vector<Choice>& choices, Plan& plan) {
   size_t common = kGroupSizes.front();
   const Layer* narrowest = nullptr;
   for (Choice& choice : choices) {
-    if (!choice.layer.scheme || has_whole_groups(choice.layer)) continue;
+    if (!choice.layer.scheme || choice.names_group_size || has_whole_groups(choice.layer)) continue;
     if (choice.layer.cols % kGroupSizes.back() != 0) {
       keep_counted(choice, "a width that no group size divides", plan);
     } else if (choice.layer.cols % common != 0) {
@@ -38,7 +38,7 @@ void choose_group_size(std::vector<Choice>& choices, Plan& plan) {
   }
   if (narrowest == nullptr) return;
   for (Choice& choice : choices) {
-    if (!choice.layer.scheme) continue;
+    if (!choice.layer.scheme || choice.names_group_size) continue;
     choice.layer.scheme->group_size = static_cast<int>(common);
     plan.count_fallback(
         fmt::format("groups of {}, as 128 does not divide {} columns", common, narrowest->cols));

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "plan/budget_curve.h"
@@ -13,13 +12,16 @@ namespace {
 struct Slot {
   const Part* part;
   Job::Spot* spot;
+  const Weight* source;
+
+  std::string_view name() const { return part->name; }
 };
 
 // A layer's parts stay together, and only a layer that is too large by itself passes the limit.
 std::vector<std::vector<Slot>> fill_shards(Plan& plan, uint64_t max_shard_size) {
   constexpr size_t kMostTensors = 100'000;  // keeps a header far below the format's limit
   std::vector<std::vector<Slot>> shards(1);
-  std::unordered_set<std::string_view> names;
+
   uint64_t filled = 0;
   for (Job& job : plan.jobs) {
     if (job.action == Job::Action::Omit) continue;
@@ -37,25 +39,37 @@ std::vector<std::vector<Slot>> fill_shards(Plan& plan, uint64_t max_shard_size) 
     }
     filled += bytes;
     for (size_t i = 0; i < job.parts.size(); ++i) {
-      if (!names.insert(job.parts[i].name).second) {
-        fail_tensor(job.source.weight->path(), job.parts[i].name,
-                    "would be written twice; keep the layer that it belongs to with --ignore");
-      }
-      shards.back().push_back({&job.parts[i], &job.spots[i]});
+      job.parts[i].name.shrink_to_fit();
+      shards.back().push_back({&job.parts[i], &job.spots[i], job.source.weight});
     }
   }
   return shards;
 }
 
+// Sorts each shard's slots by name, and gives those of all in that order.
+std::vector<Slot> sort_by_name(std::vector<std::vector<Slot>>& shards) {
+  std::vector<Slot> all;
+  for (std::vector<Slot>& slots : shards) {
+    std::ranges::sort(slots, {}, &Slot::name);
+    const auto added = all.insert(all.end(), slots.begin(), slots.end());
+    std::ranges::inplace_merge(all, added, {}, &Slot::name);
+  }
+  if (const auto twice = std::ranges::adjacent_find(all, {}, &Slot::name); twice != all.end()) {
+    fail_tensor(twice->source->path(), twice->part->name,
+                "would be written twice; keep the layer that it belongs to with --ignore");
+  }
+  return all;
+}
+
 // Wider types come first, as in the reference writer, which keeps every tensor aligned.
 OutputFile place_tensors(std::vector<Slot>& slots, size_t file_index) {
-  std::sort(slots.begin(), slots.end(), [](const Slot& a, const Slot& b) {
-    return std::tie(b.part->dtype, a.part->name) < std::tie(a.part->dtype, b.part->name);
-  });
+  std::ranges::stable_sort(slots, std::greater(),
+                           [](const Slot& slot) { return slot.part->dtype; });
   std::vector<const TensorSpec*> tensors;
   tensors.reserve(slots.size());
   for (const Slot& slot : slots) tensors.push_back(slot.part);
   OutputFile file{.head = safetensors_header(tensors)};
+  file.head.shrink_to_fit();
   file.size = file.head.size();
   for (const Slot& slot : slots) {
     *slot.spot = {file_index, file.size};
@@ -74,11 +88,31 @@ void add_document(Plan& plan, const std::string& name, const Json& content) {
   add_text(plan, name, dump_json(content));
 }
 
+// Written directly: as a tree, a large MoE's would take hundreds of megabytes.
+std::string index_text(const std::vector<Slot>& slots, std::span<const OutputFile> files) {
+  std::vector<std::string> names;
+  uint64_t tensor_bytes = 0;
+  for (const OutputFile& file : files) {
+    names.push_back(fs::path(file.name).filename().string());
+    tensor_bytes += file.size - file.head.size();
+  }
+  size_t size = 100;
+  for (const Slot& slot : slots) size += slot.name().size() + names[0].size() + 12;
+  std::string text = fmt::format(
+      "{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{", tensor_bytes);
+  text.reserve(size);
+  for (const Slot& slot : slots) {
+    fmt::format_to(std::back_inserter(text), "{}\n    {}: \"{}\"", &slot == slots.data() ? "" : ",",
+                   Json(slot.part->name).dump(), names[slot.spot->file]);
+  }
+  text += "\n  }\n}";
+  return text;
+}
+
 void add_shards(Plan& plan, uint64_t max_shard_size) {
   const Checkpoint& checkpoint = plan.source->checkpoint();
   std::vector<std::vector<Slot>> shards = fill_shards(plan, max_shard_size);
-  std::map<std::string_view, std::string> shard_of;
-  uint64_t tensor_bytes = 0;
+  const std::vector<Slot> by_name = sort_by_name(shards);
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name =
         checkpoint.stem() +
@@ -86,14 +120,9 @@ void add_shards(Plan& plan, uint64_t max_shard_size) {
         ".safetensors";
     OutputFile& file = plan.files.emplace_back(place_tensors(shards[i], i));
     file.name = checkpoint.location().in_folder(name);
-    tensor_bytes += file.size - file.head.size();
-    if (shards.size() == 1) return;
-    for (const Slot& slot : shards[i]) shard_of.emplace(slot.part->name, name);
   }
-  Json index{{"metadata", {{"total_size", tensor_bytes}}}};
-  Json& weight_map = index["weight_map"];
-  for (const auto& [tensor, shard] : shard_of) append(weight_map, std::string(tensor), shard);
-  add_document(plan, checkpoint.stem() + ".safetensors.index.json", index);
+  if (shards.size() > 1)
+    add_text(plan, checkpoint.stem() + ".safetensors.index.json", index_text(by_name, plan.files));
 }
 
 void add_side_files(Plan& plan) {

@@ -45,11 +45,19 @@ void add_layer_config(const std::string& argument, Request& request) {
                                                      {"group_size", recipe.scheme.group_size},
                                                      {"sym", recipe.scheme.symmetric},
                                                      {"extra_config", entries}});
+    for (std::string& place : unknown_keys({{"layer_config", entries}},
+                                           {auto_round_format().keys().plain, "", "layer_config"}))
+      recipe.ignored_keys.push_back(std::move(place));
     layers.judge({});  // compiles its patterns
-    for (const Rule& rule : layers.rules)
-      request.names_group_size |=
-          rule.scheme && rule.scheme->group_size != recipe.scheme.group_size;
-    recipe.rules.insert(recipe.rules.begin(), layers.rules.begin(), layers.rules.end());
+    for (Rule& rule : layers.rules) {
+      const Json& entry = member(entries, rule.key);
+      const Json& name = entry.is_string() ? entry : member(entry, "scheme");
+      rule.names_group_size =
+          entry.contains("group_size") ||
+          (name.is_string() && parse_scheme(name.get<std::string>()).names_group_size);
+    }
+    // As in AutoRound, a later key beats an earlier one.
+    recipe.rules.insert(recipe.rules.begin(), layers.rules.rbegin(), layers.rules.rend());
   } catch (const Error& error) {
     fail_usage("--layer-config: {}", error.what());
   }

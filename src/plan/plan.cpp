@@ -1,8 +1,15 @@
 #include "plan/plan.h"
 
+#include "base/strings.h"
+
 #include <algorithm>
 
 namespace bitpress {
+
+void Plan::warn_of_ignored_keys(const std::vector<std::string>& keys) {
+  if (!keys.empty())
+    warnings.push_back("these keys of the recipe have no effect: " + list_some(keys, 10));
+}
 
 void Plan::count_fallback(const std::string& what, uint64_t count) {
   auto known = std::find_if(fallbacks.begin(), fallbacks.end(),

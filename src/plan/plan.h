@@ -72,6 +72,7 @@ struct Plan {
   std::vector<OutputFile> files;
 
   void count_fallback(const std::string& what, uint64_t count = 1);
+  void warn_of_ignored_keys(const std::vector<std::string>& keys);
   BitCounter count_bits() const;
   uint64_t output_bytes() const;  // once it is laid out
 };

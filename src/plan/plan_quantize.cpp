@@ -52,6 +52,7 @@ void add_jobs(std::vector<Choice>& choices, Plan& plan) {
   const auto quantize = [&](Choice& choice) {
     plan.jobs.push_back({Job::Action::Quantize, std::move(choice.layer), choice.view, choice.role});
   };
+  plan.jobs.reserve(std::max(choices.size(), plan.source->weights().size()) + 1);
   auto next = choices.begin();
   for (const Weight& weight : plan.source->weights()) {
     const auto end = std::find_if(next, choices.end(), [&](const Choice& choice) {
@@ -139,7 +140,7 @@ void add_quantize_jobs(const Request& request, Plan& plan) {
   if (std::none_of(choices.begin(), choices.end(),
                    [](const Choice& c) { return c.layer.scheme.has_value(); })) {
     const fs::path folder = plan.source->checkpoint().location().folder();
-    if (!plan.fallbacks.empty() && plan.fallbacks[0].what.starts_with("left in float")) {
+    if (std::ranges::count(choices, kKeptForShape, &Choice::reason) > 0) {
       fail_file(
           folder, "nothing is left to compress, as its layers are {}; {}", plan.fallbacks[0].what,
           plan.sparse ? "prune it without --scheme and --bitnet"

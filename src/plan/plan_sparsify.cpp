@@ -102,6 +102,7 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings,
   const bool keeps_codes = can_keep_codes(source, settings);
   const Request request = request_for(source, settings, keeps_codes, ignore);
   Plan plan = start_plan(source, "sparsify");
+  plan.warn_of_ignored_keys(settings.ignored_keys);
   plan.method = settings.skip_prune ? "" : settings.mode;
   plan.sparse = settings;
   add_quantize_jobs(request, plan);

@@ -24,13 +24,8 @@ std::string choose_method(const QuantizeOptions& options, const Recipe& recipe) 
   const bool from_recipe = options.method.empty() && !recipe.method.empty();
   std::string method = lower(from_recipe ? recipe.method : options.method);
   if (method.empty()) return "search";
-  if (method != "rtn" && method != "search" && method != "gptq" && method != "signround" &&
-      method != "best") {
-    fail_usage(
-        "{}there is no method \"{}\"; use --method search or rtn, or with data gptq, signround or "
-        "best",
-        from_recipe ? options.recipe.string() + ": " : "", method);
-  }
+  if (const std::string fault = method_fault("quantize", method); !fault.empty())
+    fail_usage("{}{}", from_recipe ? options.recipe.string() + ": " : "", fault);
   return method;
 }
 

@@ -138,6 +138,8 @@ Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks) {
   }
   role.kind = kind_of(tensor, segments,
                       !has_blocks || role.tower == Role::Tower::Mtp || in_numbered_block(name));
+  if (role.kind == Kind::Linear && segments.end()[-2] == family.probed_leaf)
+    role.kind = Kind::Probed;
   return role;
 }
 
@@ -153,10 +155,21 @@ bool Role::is_linear_module() const {
 }
 
 std::string_view Role::name() const {
-  constexpr std::array<std::string_view, 14> kNames{
-      "linear", "experts",     "embedding",          "head",        "router",
-      "AdaLN",  "small gate",  "outside the blocks", "not a layer", "norm",
-      "bias",   "convolution", "activation scale",   "not a matrix"};
+  constexpr std::array<std::string_view, 15> kNames{"linear",
+                                                    "experts",
+                                                    "embedding",
+                                                    "head",
+                                                    "router",
+                                                    "AdaLN",
+                                                    "small gate",
+                                                    "needed in float by transformers",
+                                                    "outside the blocks",
+                                                    "not a layer",
+                                                    "norm",
+                                                    "bias",
+                                                    "convolution",
+                                                    "activation scale",
+                                                    "not a matrix"};
   if (tower == Tower::Vision) return "vision or audio";
   if (tower == Tower::Mtp && kind <= Kind::FusedExperts) return "MTP";
   return kNames[static_cast<size_t>(kind)];

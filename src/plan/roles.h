@@ -20,6 +20,7 @@ struct Role {
     Router,
     AdaLn,
     SmallGate,  // in_proj_a and in_proj_b
+    Probed,     // transformers reads its dtype, and fails if it is packed
     Outer,      // outside the numbered blocks, so possibly an embedding
     Parameter,  // no module's weight
     // Never compressed.

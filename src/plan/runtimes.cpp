@@ -193,6 +193,8 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
     sizes = tensor_parallel_sizes(layers, heads);
     if (sizes.empty())
       vllm = {Level::No, "its kernels need whole groups and blocks in these layers"};
+    if (vllm.note.empty() && member(config, "is_encoder_decoder") == true)
+      vllm.note = "if it has this family; it has few encoder-decoder models";
     if (vllm.note.empty()) vllm.note = advice_on_groups(layers, heads, sizes.size());
   }
   Loadability result{{{"transformers", transformers.level != Level::No, transformers.note},

@@ -67,6 +67,7 @@ Source::Source(Location location)
 void Source::add_weights(std::vector<Layer> layers) {
   const std::vector<StoredTensor>& tensors = checkpoint_.tensors();
   std::vector<bool> claimed(tensors.size());
+  if (layers.empty()) weights_.reserve(tensors.size());
   for (Layer& layer : layers) {
     if (layer.rows == 0 || layer.cols == 0) fail_tensor(manifest_.path, layer.name, "is empty");
     const bool packed_module =

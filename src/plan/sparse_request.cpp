@@ -34,13 +34,8 @@ SparseSettings read_request(const SparsifyOptions& options) {
   settings.bitnet |= options.bitnet;
 
   const std::string& mode = settings.mode;
-  if (mode != "magnitude" && mode != "random" && mode != "wanda" && mode != "sparsegpt" &&
-      mode != "best") {
-    fail_usage(
-        "there is no method \"{}\"; use --method magnitude or random, or with data wanda, "
-        "sparsegpt or best",
-        mode);
-  }
+  if (const std::string fault = method_fault("sparsify", mode); !fault.empty())
+    fail_usage("{}", fault);
   if (needs_data(mode) && (settings.skip_prune || settings.bitnet)) {
     fail_usage("{} does not go with --skip-prune or --bitnet; use --method magnitude", mode);
   }

@@ -102,6 +102,8 @@ TextRecord read_record(const Json& json, size_t vocabulary, const RenderChat& re
   if (json.contains("text")) {
     fail("`text` is {}, but must be a string", shown(member(json, "text")));
   }
+  if (json.contains("role"))
+    fail("a message is not a record; put each conversation in {{\"messages\": [...]}}");
   std::vector<std::string> keys;
   for (const auto& field : json.get_ref<const Json::object_t&>()) {
     keys.push_back("`" + field.first + "`");

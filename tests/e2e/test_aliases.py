@@ -3,7 +3,6 @@
 import families
 import pytest
 import synthetic
-from command_line import WRONG_USAGE
 
 
 def plan(bitpress, *words):
@@ -19,7 +18,7 @@ def plan(bitpress, *words):
     ("theirs", "ours"),
     [
         ("--group_size 64 --model_free --iters 0", "--group-size 64 --method rtn"),
-        ("--iters 0 --format auto_gptq", "--format gptq"),
+        ("--iters 0 --nsamples 8 --format auto_gptq", "--format gptq"),
         (
             "--scheme W2A16G64 --format=llm_compressor",
             "--bits 2 --group-size 64 --format compressed-tensors",
@@ -58,4 +57,22 @@ def test_the_mixed_scheme_gives_experts_fewer_bits(bitpress, tmp_path, out):
 
 def test_a_misspelt_layer_key_is_named(bitpress, llama, out):
     flags = ("--layer_config", "{down_proj:{bist:8}}")
-    assert "bist" in bitpress.refusal(llama, out, *flags, status=WRONG_USAGE)
+    assert (
+        "layer_config.down_proj.bist" in bitpress.run("quantize", llama, "-o", out, *flags).stderr
+    )
+
+
+def test_a_layer_may_name_its_group_size_and_later_keys_win(bitpress, tmp_path, out):
+    source = synthetic.write_checkpoint(tmp_path / "narrow", synthetic.llama(hidden=192))
+    config = "{mlp:{bits:8},down_proj:{bits:3,group_size:128}}"
+    tensors = plan(bitpress, source, "-o", out, "--layer_config", config)["tensors"]
+    schemes = {tensor["name"].split(".")[-2]: tensor["detail"] for tensor in tensors}
+    assert (schemes["down_proj"], schemes["up_proj"], schemes["o_proj"]) == (
+        "W3G128",
+        "W8G64",
+        "W4G64",
+    )
+
+
+def test_a_flag_without_a_twin_gets_advice(bitpress, llama, out):
+    assert "--include lm_head" in bitpress.refusal(llama, out, "--quant_lm_head", status=2)

@@ -1,9 +1,10 @@
-"""A real Ray cluster of two nodes on loopback; and the docs' Python examples, one of which needs it."""
+"""A real Ray cluster of two nodes on loopback, and the docs' Python examples, which use it."""
 
 import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -98,6 +99,10 @@ def test_a_workers_error_names_the_tensor(driver, llama, out):
 
 
 def test_refusals(bitpress, driver, llama, out):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert "cannot join" in driver.refusal(llama, out, "--ray", address)
     assert "Python package" in bitpress.refusal(llama, out, "--ray", "auto", status=WRONG_USAGE)
     assert "without data" in driver.refusal(
         llama, out, "--ray", "auto", "--method", "gptq", status=WRONG_USAGE

@@ -30,6 +30,7 @@ def as_json(result):
     return {k: v for k, v in fields.items() if v not in (None, []) and k not in ("seconds", "ok")}
 
 
+@pytest.mark.filterwarnings("ignore::bitpress.BitpressWarning")
 def test_calls_give_what_the_program_does(bitpress, llama, out, tmp_path):
     text = write_ids(tmp_path / "text.jsonl", random_windows(2, 16, vocabulary=256))
     summary = package.quantize(llama, out, avg_bits=10.5, ignore=["layers.0", "o_proj"], asym=False)
@@ -52,8 +53,9 @@ def test_calls_give_what_the_program_does(bitpress, llama, out, tmp_path):
 def test_errors_are_exceptions_and_warnings_are_warnings(llama, quantized, out):
     with pytest.raises(package.UsageError, match="2 to 8"):
         package.quantize(llama, out, bits=9)
-    with pytest.raises(package.UsageError, match="--bitz"):
-        package.quantize(llama, out, bitz=4)
+    for keyword, value in (("sym", False), ("bits", True), ("asym", "no"), ("recipe", object())):
+        with pytest.raises(package.UsageError, match=f"`{keyword}`"):
+            package.quantize(llama, out, **{keyword: value})
     with pytest.raises(package.Error, match="does not divide") as caught:
         package.quantize(llama, out, group_size=96)
     error = pickle.loads(pickle.dumps(caught.value))

@@ -1,5 +1,7 @@
 """Manifests as recipes: published ones, our own, and ones with a scheme per layer."""
 
+import copy
+
 import pytest
 import synthetic
 from autoround_reference import Scheme, layer_widths, read_layers, round_to_nearest
@@ -139,3 +141,57 @@ def test_a_file_that_is_no_manifest_is_refused(bitpress, llama, tmp_path, out, t
     recipe = tmp_path / "recipe.json"
     recipe.write_text(text)
     assert "recipe.json" in bitpress.refusal(llama, out, "--recipe", recipe, status=None)
+
+
+def test_a_recipe_as_people_save_it(bitpress, llama, tmp_path, out):
+    text = '{"quant_method": "auto-round", "iters": "0",\r\n'
+    text += '"scheme": "W4a16", "group_size": " 64",\r\n"sym": "True"}'
+    (tmp_path / "recipe.json").write_text(text, encoding="utf-8-sig", newline="")
+    summary = bitpress.quantize(llama, out, "--recipe", tmp_path / "recipe.json")
+    assert (summary["method"], summary["groups"][0]["detail"]) == ("rtn", "W4G64")
+
+
+def keys_of(value, place=()):
+    """The place of every key in a manifest that is not a layer's or a group's name."""
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if not place or place[-1] not in ("extra_config", "config_groups", "dynamic", "tensors"):
+            yield (*place, key)
+        yield from keys_of(inner, (*place, key))
+
+
+@pytest.mark.parametrize(
+    ("words", "file"),
+    [
+        ("quantize --ignore layers.0", "quantization_config.json"),
+        ("quantize --scheme W8A8", "config.json"),
+        ("quantize --format gptq --avg-bits 5", "quantize_config.json"),
+        ("quantize --format groupwise-int", "quant_manifest.json"),
+        ("quantize --format fp8-perrow", "quant_manifest.json"),
+        ("sparsify", "slidesparse_config.json"),
+        ("sparsify", "conversion_report.json"),
+    ],
+)
+def test_no_misspelt_key_is_ignored_silently(bitpress, llama, tmp_path, out, words, file):
+    command, *flags = words.split()
+    bitpress.run(command, llama, "-o", out, *flags)
+    written = read_json(out / file)
+    written = written.get("quantization_config", written)
+    again = (
+        command,
+        llama,
+        "-o",
+        tmp_path / "again",
+        "--dry-run",
+        "--recipe",
+        tmp_path / "recipe.json",
+    )
+    write_json(tmp_path / "recipe.json", written)
+    assert "no effect" not in bitpress.run(*again).stderr
+    for *parents, key in {place[-1]: place for place in keys_of(written)}.values():
+        holder = recipe = copy.deepcopy(written)
+        for parent in parents:
+            holder = holder[parent]
+        holder[key[::-1] + "x"] = holder.pop(key)
+        write_json(tmp_path / "recipe.json", recipe)
+        done = bitpress.run(*again, status=None)
+        assert done.returncode != 0 or key[::-1] + "x" in done.stderr, key

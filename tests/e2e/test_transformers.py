@@ -132,3 +132,20 @@ class TestSyntheticModels:
     def test_qwen_with_the_model_free_recipe(self, check, shared):
         recipe = shared / "manifests" / "autoround-model-free-w4.json"
         check(synthetic.qwen3_5(), "--recipe", recipe, auto_class=AutoModelForImageTextToText)
+
+
+@torch.no_grad()
+def test_t5_runs_as_well_as_loads(bitpress, tmp_path, out):
+    from transformers import AutoModelForSeq2SeqLM, T5Config
+
+    config = T5Config(vocab_size=64, d_model=128, d_kv=32, d_ff=128, num_layers=1, num_heads=4)
+    AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path / "t5")
+    bitpress.quantize(tmp_path / "t5", out, "--bits", 8)
+    ids = torch.arange(8)[None]
+    logits = [
+        AutoModelForSeq2SeqLM.from_pretrained(folder, device_map="cpu")(
+            ids, decoder_input_ids=ids
+        ).logits
+        for folder in (tmp_path / "t5", out)
+    ]
+    assert (logits[0] - logits[1]).norm() < 0.05 * logits[0].norm()

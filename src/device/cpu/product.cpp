@@ -108,6 +108,10 @@ class PackedProduct {
 
   HWY_NOINLINE void multiply_band(size_t row, size_t rows, size_t begin, size_t end) const {
     float scales[kBandRows];
+    auto* tile = multiply_tile<kPairs>;
+#if BITPRESS_HAS_PAIRS
+    if (kPairs && has_vnni()) tile = multiply_tile<true, HWY_TARGET <= HWY_AVX3>;
+#endif
     for (size_t s = 0; s < stretches_; ++s) {
       const Floats left = pack_left(s, row, rows, scales);
       for (size_t panel = begin; panel < end; ++panel) {
@@ -115,9 +119,9 @@ class PackedProduct {
         const Floats out = p_.out.col_range(col, std::min(kTileCols, p_.out.cols - col));
         float* right = packed(s, panel);
         for (size_t r = 0; r < rows; r += kTileRows) {
-          multiply_tile<kPairs>(left[r], left.stride, right, left.cols,
-                                {out.row_range(row + r, std::min(kTileRows, rows - r)),
-                                 p_.add || s > 0, p_.scale, scales + r, scales_of(right)});
+          tile(left[r], left.stride, right, left.cols,
+               {out.row_range(row + r, std::min(kTileRows, rows - r)), p_.add || s > 0, p_.scale,
+                scales + r, scales_of(right)});
         }
       }
     }

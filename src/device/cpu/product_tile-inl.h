@@ -101,15 +101,23 @@ HWY_INLINE void pair_columns(const Floats& from, float* to, float* scales) {
   }
 }
 
-HWY_INLINE VF add_pair_products(VF a, VF b, VF sums) {
-  const hn::Repartition<int16_t, DF> pairs;
-  VI unused = hn::Zero(DI());  // x86 keeps every sum in the first vector
-  VI total = hn::ReorderWidenMulAccumulate(DI(), hn::BitCast(pairs, a), hn::BitCast(pairs, b),
-                                           hn::BitCast(DI(), sums), unused);
-  asm("" : "+v"(total.raw));  // or GCC gathers all the products first, and runs out of registers
-  return hn::BitCast(DF(), total);
-}
+// VNNI gives the same sums in one instruction. Highway's own target for it would take a further
+// copy of every kernel.
+inline bool has_vnni() { return HWY_TARGET <= HWY_AVX3 && __builtin_cpu_supports("avx512vnni"); }
 
+template <bool kVnni>
+HWY_INLINE VI add_pair_products(VF a, VF b, VI sums) {
+  if constexpr (kVnni) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    const hn::Repartition<int16_t, DF> pairs;
+    VI unused = hn::Zero(DI());  // x86 keeps every sum in the first vector
+    sums = hn::ReorderWidenMulAccumulate(DI(), hn::BitCast(pairs, a), hn::BitCast(pairs, b), sums,
+                                         unused);
+    asm("" : "+v"(sums.raw));  // or GCC gathers all the products first, and runs out of registers
+  }
+  return sums;
+}
 #endif
 
 // Where a tile's sums go.
@@ -121,15 +129,16 @@ struct TileTarget {
   const float* col_scales;
 };
 
-template <bool kPairs>
+template <bool kPairs, bool kVnni = false>
 HWY_NOINLINE void multiply_tile(const float* left, size_t stride, const float* right, size_t words,
                                 const TileTarget& target) {
   const Floats out = target.out;
-  VF sums[kTileRows][kTileVectors];
+  using Sums = std::conditional_t<kPairs, DI, DF>;
+  hn::Vec<Sums> sums[kTileRows][kTileVectors];
 #pragma GCC unroll 8
   for (size_t r = 0; r < kTileRows; ++r) {
 #pragma GCC unroll 4
-    for (size_t v = 0; v < kTileVectors; ++v) sums[r][v] = splat(0);
+    for (size_t v = 0; v < kTileVectors; ++v) sums[r][v] = hn::Zero(Sums());
     __builtin_prefetch(out[r], 1);
   }
 #pragma GCC unroll 4
@@ -144,22 +153,34 @@ HWY_NOINLINE void multiply_tile(const float* left, size_t stride, const float* r
 #pragma GCC unroll 4
       for (size_t v = 0; v < kTileVectors; ++v) {
 #if BITPRESS_HAS_PAIRS
-        if constexpr (kPairs) sums[r][v] = add_pair_products(splat(word), columns[v], sums[r][v]);
+        if constexpr (kPairs)
+          sums[r][v] = add_pair_products<kVnni>(splat(word), columns[v], sums[r][v]);
 #endif
         if constexpr (!kPairs) sums[r][v] = hn::MulAdd(splat(word), columns[v], sums[r][v]);
       }
     }
   }
 
+#if BITPRESS_HAS_PAIRS
+  if constexpr (kPairs) {
+    // Without this GCC keeps a second copy of each sum for what follows, and spills it at every
+    // step.
+#pragma GCC unroll 8
+    for (auto& row : sums) {
+#pragma GCC unroll 4
+      for (auto& sum : row) asm("" : "+v"(sum.raw));
+    }
+  }
+#endif
   float edge[kTileRows][kTileCols];
   const bool whole = out.rows == kTileRows && out.cols == kTileCols;
 #pragma GCC unroll 8
   for (size_t r = 0; r < kTileRows; ++r) {
 #pragma GCC unroll 4
     for (size_t v = 0; v < kTileVectors; ++v) {
-      VF value = sums[r][v];
+      VF value = hn::BitCast(DF(), sums[r][v]);
       if constexpr (kPairs) {
-        value = hn::ConvertTo(DF(), hn::BitCast(DI(), value)) * splat(target.row_scales[r]) *
+        value = hn::ConvertTo(DF(), sums[r][v]) * splat(target.row_scales[r]) *
                 load(target.col_scales + v * kLanes);
       }
       float* to = (whole ? out[r] : edge[r]) + v * kLanes;
