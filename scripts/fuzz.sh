@@ -11,6 +11,6 @@ cmake -S . -B $folder -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DBITPRESS_CUDA=OFF 
 cmake --build $folder --target fuzz
 for target in ${*:-$(ls tests/fuzz/seeds)}; do
   mkdir -p "$folder/$target"
-  FUZZ_TARGET=$target $folder/bin/fuzz -max_total_time="$seconds" -timeout=20 -verbosity=0 \
+  FUZZ_TARGET=$target $folder/bin/fuzz -max_total_time="$seconds" -timeout=20 -verbosity=0 -print_funcs=0 \
     -print_final_stats=1 -artifact_prefix="$folder/$target-" "$folder/$target" "tests/fuzz/seeds/$target"
 done

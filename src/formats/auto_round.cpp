@@ -56,7 +56,7 @@ bool is_in(const std::vector<std::string_view>& keys, std::string_view key) {
 
 // Unset for a layer that stays in float.
 std::optional<Scheme> read_scheme(const Json& entry, Scheme scheme) {
-  if (entry.is_string()) return parse_scheme(entry.get<std::string>()).scheme;
+  if (entry.is_string()) return read_scheme(Json{{"scheme", entry}}, scheme);
   check_spelling(entry, kOwnKeys);
   for (const auto& [foreign, own] :
        {std::pair{"num_bits", "bits"}, {"symmetric", "sym"}, {"layer_config", "extra_config"}}) {

@@ -195,3 +195,10 @@ def test_no_misspelt_key_is_ignored_silently(bitpress, llama, tmp_path, out, wor
         write_json(tmp_path / "recipe.json", recipe)
         done = bitpress.run(*again, status=None)
         assert done.returncode != 0 or key[::-1] + "x" in done.stderr, key
+
+
+@pytest.mark.parametrize("name", ["W1A16", "W4G0"])
+def test_a_layers_scheme_name_is_checked(bitpress, llama, tmp_path, out, name):
+    recipe = {"quant_method": "auto-round", "iters": 0, "extra_config": {"o_proj": name}}
+    message = bitpress.refusal(llama, out, "--recipe", write_json(tmp_path / "r.json", recipe))
+    assert 'in extra_config, "o_proj": cannot use' in message
