@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include <limits>
+
 #include "base/dtype.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -133,7 +135,12 @@ HWY_INLINE VU load_narrow(const void* from) {
 template <class T>
 HWY_INLINE void store_narrow(VU value, void* to) {
   const hn::Rebind<T, DU> narrow;
+#if HWY_TARGET == HWY_AVX3_DL  // as with -march=native; Highway 1.0.3 truncates to the wrong bytes
+  const VI low = hn::BitCast(DI(), value & mask(std::numeric_limits<T>::max()));
+  hn::StoreU(hn::DemoteTo(narrow, low), narrow, static_cast<T*>(to));
+#else
   hn::StoreU(hn::TruncateTo(narrow, value), narrow, static_cast<T*>(to));
+#endif
 }
 
 HWY_INLINE VF load_int8(const int8_t* from) {
