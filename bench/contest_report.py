@@ -1,6 +1,7 @@
 """The contest's results as a Markdown table, and as an SVG plot of KL against time."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import report
@@ -23,8 +24,12 @@ def table(results: Results) -> str:
         [row.method, row.setting, f"{record['seconds'] / 60:.1f}", *(kl(record, t) for t in TEXTS)]
         for row, record in results
     ]
-    machines = "; ".join(sorted({record["machine"] for _, record in results}))
-    return f"{report.table(header, rows)}\n\nMeasured on {machines}."
+    names = defaultdict(list)
+    for row, record in results:
+        names[record["machine"]].append(f"`{row.name}`")
+    usual, *others = sorted(names, key=lambda machine: -len(names[machine]))
+    machines = [usual, *(f"{', '.join(names[machine])} on {machine}" for machine in others)]
+    return f"{report.table(header, rows)}\n\nMeasured on {'; '.join(machines)}."
 
 
 class Axis:

@@ -13,7 +13,7 @@ def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.+)$", cpuinfo, re.MULTILINE)
     cpu = model[1] if model else platform.machine()
-    return f"{cpu}, {len(os.sched_getaffinity(0))} cores, {platform.system()} {platform.release()}"
+    return f"{cpu}, {len(os.sched_getaffinity(0))} cores"
 
 
 def speed_table(results: Sequence[Result]) -> str:

@@ -204,7 +204,7 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
 }
 
 std::vector<Fallback> Calibrator::run(const Draft& draft) {
-  const fs::path record = draft.scratch / "progress.json";
+  const fs::path record = draft.scratch / kProgressFile;
   size_t done = 0;
   Counts counts;
   if (fs::exists(record)) {

@@ -145,11 +145,11 @@ class AutoRound : public Format {
   }
 
   KeyGuide keys() const override {
-    static const std::string plain = fmt::format(
-        "{} {} act_bits act_group_size act_sym act_data_type act_dynamic super_bits "
-        "super_group_size",
-        fmt::join(kOwnKeys, " "), fmt::join(kCarriedKeys, " "));
-    return {plain, "", "extra_config"};
+    const std::string layer =
+        "scheme bits group_size sym data_type act_bits act_group_size act_sym act_data_type "
+        "act_dynamic super_bits super_group_size";
+    return {fmt::format("{} {} {}", layer, fmt::join(kOwnKeys, " "), fmt::join(kCarriedKeys, " ")),
+            {{"extra_config", KeyGuide::table({layer})}}};
   }
 
   Recipe read_recipe(const Json& manifest) const override {

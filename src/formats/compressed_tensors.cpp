@@ -43,11 +43,15 @@ class CompressedTensors : public Format {
   }
 
   KeyGuide keys() const override {
+    const KeyGuide numbers{
+        "num_bits type symmetric strategy group_size block_structure dynamic actorder observer "
+        "observer_kwargs scale_dtype zp_dtype"};
+    const KeyGuide group{"targets format output_activations",
+                         {{"weights", numbers}, {"input_activations", numbers}}};
     return {
         "quant_method format quantization_status ignore version global_compression_ratio "
-        "sparsity_config transform_config targets num_bits type symmetric strategy group_size "
-        "block_structure dynamic actorder observer observer_kwargs scale_dtype zp_dtype",
-        "weights input_activations output_activations kv_cache_scheme", "config_groups"};
+        "sparsity_config transform_config",
+        {{"config_groups", KeyGuide::table(group)}, {"kv_cache_scheme", numbers}}};
   }
 
   Recipe read_recipe(const Json& manifest) const override {

@@ -15,6 +15,13 @@ constexpr std::string_view kHeadTarget = "re:.*lm_head$";  // vLLM renames it in
 Activations read_activations(const Json& args) {
   if (args.is_null()) return Activations::Float;
   if (int_member(args, "num_bits") != 8) fail("only 8-bit activations are supported");
+  for (const auto& [key, known] :
+       {std::pair{"type", "int float"},
+        {"strategy", "token group tensor channel block tensor_group attn_head"}}) {
+    const std::optional<std::string> value = string_member(args, key);
+    if (value && std::ranges::count(split(known, ' '), lower(*value)) == 0)
+      fail("the activations' \"{}\" is \"{}\", but must be one of: {}", key, *value, known);
+  }
   if (!bool_member(args, "dynamic").value_or(false)) return Activations::Static;
   return member(args, "strategy") == "group" ? Activations::PerGroup : Activations::PerToken;
 }
@@ -107,10 +114,14 @@ Recipe read_compressed_tensors_config(const Json& manifest) {
   const auto ignored = std::ssize(recipe.rules);
   for (const auto& item : member(manifest, "config_groups").items()) {
     try {
-      if (member(item.value(), "weights").is_null()) continue;
-      const Scheme scheme = read_group_scheme(item.value());
+      // A preset is a scheme's name, with a list of targets.
+      const bool is_preset = item.value().is_array();
+      if (!is_preset && member(item.value(), "weights").is_null()) continue;
+      const Json group = is_preset ? Json{{"targets", item.value()}} : item.value();
+      Scheme scheme = is_preset ? parse_scheme(item.key()).scheme : read_group_scheme(group);
+      scheme = checked_scheme(scheme, scheme.bits, scheme.group_size);
       if (!recipe.covers_the_rest) recipe.scheme = scheme;
-      for (const std::string& target : strings_member(item.value(), "targets")) {
+      for (const std::string& target : strings_member(group, "targets")) {
         if (target == "Linear") {
           recipe.covers_the_rest = true;
         } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "formats/byte_rows_layout.h"
 #include "formats/format.h"
 
@@ -26,8 +27,7 @@ class Fp8PerRow : public Format {
   }
 
   Recipe read_recipe(const Json& manifest) const override {
-    check_spelling(manifest, {"format", "scale_suffix", "source_repo", "component",
-                              "adaln_quantized", "quantized_keys"});
+    check_spelling(manifest, split(keys().keys, ' '));
     Recipe recipe{.format = this,
                   .scheme = kScheme,
                   .covers_the_rest = member(manifest, "quantized_keys").is_null(),

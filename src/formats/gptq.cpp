@@ -83,7 +83,7 @@ class Gptq : public Format {
         "quant_method bits group_size sym desc_act lm_head modules_in_block_to_quantize "
         "checkpoint_format format pack_dtype meta static_groups true_sequential damp_percent "
         "autoround_version provider data_type",
-        "", "dynamic"};
+        {{"dynamic", KeyGuide::table({"bits group_size sym desc_act"})}}};
   }
 
   Recipe read_recipe(const Json& manifest) const override {
@@ -93,8 +93,11 @@ class Gptq : public Format {
       const bool skip = key.starts_with("-:");
       if (skip || key.starts_with("+:")) key.remove_prefix(2);
       Rule& rule = recipe.rules.emplace_back(Rule{std::string(key), Rule::Match::Start});
-      if (!skip && int_member(item.value(), "bits").value_or(0) < 16) {
-        rule.scheme = read_gptq_scheme(item.value(), recipe.scheme);
+      try {
+        if (!skip && int_member(item.value(), "bits").value_or(0) < 16)
+          rule.scheme = read_gptq_scheme(item.value(), recipe.scheme);
+      } catch (const Error& error) {
+        fail("in dynamic, \"{}\": {}", item.key(), error.what());
       }
     }
     if (bool_member(manifest, "lm_head").value_or(false)) {

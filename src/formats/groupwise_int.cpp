@@ -41,7 +41,8 @@ class GroupwiseInt : public Format {
   }
 
   KeyGuide keys() const override {
-    return {"format bits group_size shape orig_dtype padded_cols", "", "tensors"};
+    return {"format",
+            {{"tensors", KeyGuide::table({"bits group_size shape orig_dtype padded_cols"})}}};
   }
 
   Recipe read_recipe(const Json& manifest) const override {

@@ -72,10 +72,11 @@ Recipe load_recipe(const fs::path& path) {
   if (is_sparse_manifest(manifest)) fail_file(path, "is a recipe for `bitpress sparsify`");
   const Format* format = format_claiming(manifest);
   if (format == nullptr) {
-    fail_file(
-        path,
-        "is not a recipe: it has no known \"quant_method\" or \"format\"; use the manifest or "
-        "config.json of a compressed checkpoint");
+    fail_file(path,
+              "is not a recipe: its \"quant_method\" is {} and its \"format\" {}; name auto-round, "
+              "compressed-tensors or gptq as the method, or use the manifest or config.json of a "
+              "compressed checkpoint",
+              member(manifest, "quant_method").dump(), member(manifest, "format").dump());
   }
   try {
     Recipe recipe = format->read_recipe(manifest);

@@ -23,22 +23,20 @@ bool matches(const PatternRule& pattern, const Rule& rule, const std::string& mo
                                           : pattern.regex->search(module);
 }
 
-bool lists(std::string_view words, std::string_view word) {
-  return !word.empty() && std::ranges::count(split(words, ' '), word) > 0;
-}
-
 void find_unknown_keys(const Json& object, const KeyGuide& guide, const std::string& place,
                        std::map<std::string, std::string>& found) {
   if (!object.is_object()) return;
-  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
-    if (lists(guide.sections, key)) {
-      find_unknown_keys(value, guide, fmt::format("{}{}.", place, key), found);
-    } else if (lists(guide.tables, key)) {
-      for (const auto& entry : value.items())
-        find_unknown_keys(entry.value(), guide, fmt::format("{}{}.{}.", place, key, entry.key()),
-                          found);
-    } else if (!lists(guide.plain, key)) {
-      found.emplace(key, place + key);
+  std::vector<std::string_view> known = split(guide.keys, ' ');
+  for (const auto& inner : guide.inner) known.push_back(inner.first);
+  for (const auto& entry : object.get_ref<const Json::object_t&>()) {
+    const std::string& key = entry.first;
+    const auto inner = std::ranges::find_if(
+        guide.inner, [&](const auto& named) { return named.first == key || named.first == "*"; });
+    if (inner != guide.inner.end()) {
+      find_unknown_keys(entry.second, inner->second, fmt::format("{}{}.", place, key), found);
+    } else if (std::ranges::count(known, key) == 0 && !found.contains(key)) {
+      const std::string_view meant = nearest_word(key, known);
+      found[key] = place + key + (meant.empty() ? "" : fmt::format(" (did you mean {}?)", meant));
     }
   }
 }
@@ -90,6 +88,11 @@ Recipe::Verdicts Recipe::judge(const std::vector<std::string>& modules) const {
       if (wins) verdict = {rule.scheme, Verdict::By::Pattern, rule.names_group_size};
     }
     verdicts.of_modules.push_back(verdict);
+  }
+  for (const std::string& block : blocks) {
+    const auto is_inside = [&](const std::string& module) { return module.starts_with(block); };
+    if (block != "none" && std::ranges::none_of(modules, is_inside))
+      verdicts.unused_keys.push_back(block);
   }
   for (size_t i = 0; i < rules.size(); ++i) {
     // Writers name the head whether or not it is stored.

@@ -59,14 +59,18 @@ struct Recipe {
   Verdicts judge(const std::vector<std::string>& modules) const;
 };
 
-// The keys that a kind of manifest has, with spaces between them.
+// The keys of an object in a manifest.
 struct KeyGuide {
-  std::string_view plain;
-  std::string_view sections;  // each holds an object with more such keys
-  std::string_view tables;    // each holds an object of sections, under names of the user's choice
+  std::string keys;  // with spaces between them
+  // Keys that hold objects. Under the name "*" stands any key of the user's choice.
+  std::vector<std::pair<std::string, KeyGuide>> inner;
+
+  // An object whose keys are names, each with such an entry.
+  static KeyGuide table(KeyGuide entry) { return {"", {{"*", std::move(entry)}}}; }
 };
 
-// The first place of each key that the guide lacks, as in "extra_config.mlp.bist".
+// The first place of each key that the guide lacks, as in "extra_config.mlp.bist", with
+// the key that may be meant.
 std::vector<std::string> unknown_keys(const Json& manifest, const KeyGuide& guide);
 
 // Refuses a key of `object` that looks like a misspelling of a known one.

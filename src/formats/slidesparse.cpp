@@ -126,18 +126,15 @@ SparseSettings read_sparse_settings(const Json& manifest) {
       .bitnet = bool_member(flags, "bitnet").value_or(false),
       .seed = static_cast<uint64_t>(int_member(flags, "seed").value_or(0)),
       .scheme = string_member(flags, "scheme").value_or("")};
-  settings.ignored_keys = unknown_keys(
-      manifest,
-      {"Z L N window_size stride num_windows expand_ratio in_group_size out_group_size mode "
-       "skip_prune skip_slide skip_compress bitnet seed scheme input_dir output_dir "
-       "use_real_cusparselt files total_layers_processed total_layers_skipped elapsed_time",
-       "config extra"});
-  // A config has its settings under "extra", and a report at its top.
-  for (const char* key :
-       {"mode", "skip_prune", "skip_slide", "skip_compress", "bitnet", "seed", "scheme"}) {
-    if (!is_report && manifest.contains(key))
-      settings.ignored_keys.push_back(fmt::format("{} (move it into extra)", key));
-  }
+  const std::string sizes =
+      "Z L N window_size stride num_windows expand_ratio in_group_size out_group_size";
+  const std::string choices = "mode skip_prune skip_slide skip_compress bitnet seed scheme";
+  const KeyGuide report{choices +
+                            " input_dir output_dir use_real_cusparselt files "
+                            "total_layers_processed total_layers_skipped elapsed_time",
+                        {{"config", {sizes}}}};
+  settings.ignored_keys =
+      unknown_keys(manifest, is_report ? report : KeyGuide{sizes, {{"extra", {choices}}}});
   if (!member(manifest, "files").is_null()) settings.keys.emplace();
   each_layer(manifest, [&](const std::string& key, const Json& entry) {
     settings.keys->push_back(key);

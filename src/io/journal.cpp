@@ -60,6 +60,7 @@ bool Journal::is_of(const fs::path& path, const std::string& job) {
 Journal::Journal(const fs::path& path, const std::string& job, const Pieces& finished)
     : file_(rewritten(path, job, finished), File::Mode::Write),
       size_(file_.size()),
+      safe_size_(size_),
       pieces_(finished.size()) {}
 
 void Journal::append(const std::string& lines) {
@@ -76,9 +77,17 @@ void Journal::add(size_t piece) {
 void Journal::sync(const std::function<void()>& sync_data) {
   std::unique_lock lock(mutex_);
   const size_t written = pieces_;
+  const uint64_t size = size_;
   lock.unlock();
-  sync_data();
+  try {
+    sync_data();
+  } catch (const Error&) {  // the kernel may have dropped what it could not write
+    lock.lock();
+    file_.truncate(size_ = safe_size_);
+    throw;
+  }
   lock.lock();
+  safe_size_ = size;
   append(fmt::format("synced {}\n", written));
   lock.unlock();
   file_.sync();

@@ -41,6 +41,7 @@ class Journal {
   File file_;
   std::mutex mutex_;
   uint64_t size_ = 0;
+  uint64_t safe_size_ = 0;  // what no failed sync can have lost
   size_t pieces_ = 0;
 };
 

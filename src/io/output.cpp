@@ -1,13 +1,13 @@
 #include "io/output.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdio>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "io/file_kinds.h"
 
 namespace bitpress {
 namespace {
@@ -95,6 +95,7 @@ void Output::check_space(uint64_t bytes) const {
 
 void Output::open() {
   std::error_code error;
+  if (!fs::exists(partial_, error)) fs::remove(seal_file(), error);
   fs::create_directories(partial_, error);
   if (error) {
     fail_file(partial_, "cannot create this folder: {}; choose another output", error.message());
@@ -102,24 +103,44 @@ void Output::open() {
   if (!lock_.emplace(partial_, File::Mode::Read).lock(false)) {
     fail_file(partial_, "another run is writing here; wait for it, or name another output");
   }
-}
-
-void Output::clear(const std::set<std::string>& own_files) const {
-  // A run that was killed left its journal, or only files that it writes, or the output it
-  // replaced.
-  for (const auto& entry : fs::recursive_directory_iterator(partial_)) {
-    if (fs::exists(journal()) || fs::exists(replacing_mark())) break;
-    const std::string name = entry.path().lexically_relative(partial_).string();
-    if (entry.is_directory() || own_files.contains(name) || file_kind(name) == FileKind::Hidden ||
-        file_kind(name) == FileKind::Safetensors)
-      continue;
+  if (fs::exists(journal()) || fs::exists(seal_file())) return;
+  if (!fs::is_empty(partial_)) {
     fail_file(partial_,
               "is the work folder's name, but holds {}, which bitpress did not put there; move it, "
               "or name another output",
-              name);
+              fs::directory_iterator(partial_)->path().filename().string());
   }
-  for (const auto& entry : fs::directory_iterator(partial_)) fs::remove_all(entry.path());
-  fs::remove(replacing_mark());
+  const File claim(journal(), File::Mode::Write);
+}
+
+void Output::clear() const {
+  if (!fs::is_regular_file(journal())) fs::remove_all(journal());
+  File(journal(), File::Mode::Write).truncate(0);
+  fs::remove(seal_file());
+  for (const auto& entry : fs::directory_iterator(partial_)) {
+    if (entry.path() != journal()) fs::remove_all(entry.path());
+  }
+}
+
+fs::path Output::set_aside() {
+  fs::path aside;
+  for (int i = 1; aside.empty() || fs::exists(aside); ++i)
+    aside = fmt::format("{}.{}", partial_.string(), i);
+  fs::rename(partial_, aside);
+  open();
+  return aside;
+}
+
+// After a swap the old output has the work folder's name, but not its inode.
+std::string Output::seal_text(const std::string& job) const {
+  struct stat status {};
+  return stat(partial_.c_str(), &status) == 0 ? fmt::format("{} {}\n", job, status.st_ino) : "";
+}
+
+void Output::seal(const std::string& job) const { write_file(seal_file(), seal_text(job)); }
+
+bool Output::is_sealed(const std::string& job) const {
+  return fs::exists(seal_file()) && read_file(seal_file()) == seal_text(job);
 }
 
 void Output::discard() const {
@@ -128,6 +149,8 @@ void Output::discard() const {
 }
 
 void Output::publish() const {
+  fs::remove_all(scratch());
+  fs::remove(journal());
   for (const auto& entry : fs::recursive_directory_iterator(partial_)) {
     if (entry.is_directory()) sync_folder(entry.path());
   }
@@ -135,13 +158,15 @@ void Output::publish() const {
 
   if (!is_taken(target_)) {
     fs::rename(partial_, target_);
-    return sync_folder(target_.parent_path());
+    sync_folder(target_.parent_path());
+    fs::remove(seal_file());
+    return;
   }
   if (!overwrite_) fail_file(target_, "appeared while the work ran; add --overwrite to replace it");
   // The old output is about to take the work folder's name, where no other run may start yet.
   std::optional<File> old_lock;
   if (fs::is_directory(target_)) old_lock.emplace(target_, File::Mode::Read).lock(false);
-  write_file(replacing_mark(), "");
+
   fs::path old = partial_;
   if (!swap_names(partial_, target_)) {
     old = target_.string() + ".replaced";
@@ -150,7 +175,7 @@ void Output::publish() const {
   }
   sync_folder(target_.parent_path());
   fs::remove_all(old);
-  fs::remove(replacing_mark());
+  fs::remove(seal_file());
 }
 
 }  // namespace bitpress

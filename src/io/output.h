@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "io/file.h"
@@ -19,19 +18,27 @@ class Output {
 
   const std::filesystem::path& partial() const { return partial_; }
   std::filesystem::path journal() const { return partial_ / ".journal"; }
+  std::filesystem::path scratch() const { return partial_ / ".scratch"; }
 
   // Refuses if the disk has no room for `bytes`, counting what an earlier run has claimed.
   void check_space(uint64_t bytes) const;
-  // Creates the partial folder, or takes over the one that is there, and locks it.
+  // Creates the partial folder, or takes over one that an earlier run left, and locks it.
   void open();
-  // Empties it, unless it seems to be someone else's. `own_files` are those about to be written.
-  void clear(const std::set<std::string>& own_files) const;
+  void clear() const;
   void discard() const;
-  // The files must have been synced. An old target is removed only after the new one is in place.
+  // Starts on an empty folder, and gives the old one's new name.
+  std::filesystem::path set_aside();
+
+  // Notes that the job's files are whole and synced, so that only publish() is left to do.
+  void seal(const std::string& job) const;
+  bool is_sealed(const std::string& job) const;
+  // An old target is removed only after the new one is in place.
   void publish() const;
 
  private:
-  std::filesystem::path replacing_mark() const { return partial_.string() + ".replacing"; }
+  // It lies beside the folder, as it must outlast the journal and the renaming.
+  std::filesystem::path seal_file() const { return partial_.string() + ".whole"; }
+  std::string seal_text(const std::string& job) const;
 
   std::filesystem::path target_;
   std::filesystem::path partial_;

@@ -18,7 +18,8 @@ constexpr std::chrono::seconds kSyncEvery{10};
 bool files_are_there(const Plan& plan, const fs::path& folder) {
   return std::all_of(plan.files.begin(), plan.files.end(), [&](const OutputFile& file) {
     std::error_code missing;
-    return fs::file_size(folder / file.name, missing) == file.size;
+    const uint64_t size = fs::file_size(folder / file.name, missing);
+    return !missing && (size == file.size || file.clock_at != 0);
   });
 }
 
@@ -68,13 +69,13 @@ void write_heads(const Plan& plan, const std::deque<File>& files, double seconds
 // The files of an output's partial folder, and which pieces they hold so far.
 class Writing {
  public:
-  Writing(const Plan& plan, const Output& output, const WriteOptions& options)
+  Writing(const Plan& plan, Output& output, const WriteOptions& options, std::string job)
       : plan_(plan),
         output_(output),
         options_(options),
-        job_(fingerprint(plan)),
+        job_(std::move(job)),
         pieces_(pieces_of(plan)),
-        finished_(take_over(plan, output, job_)),
+        finished_(take_over(output)),
         journal_(output.journal(), job_, finished_),
         files_(open_files(plan, output.partial())) {
     if (!finished_.empty()) sync();  // or a restart would now lose it all
@@ -91,6 +92,11 @@ class Writing {
     std::multimap<const Job*, size_t> rows_of;
     for (size_t i = 0; i < pieces_.size(); ++i) {
       if (pieces_[i].kind == Piece::Kind::Rows) rows_of.emplace(&plan_.jobs[pieces_[i].index], i);
+      if (pieces_[i].kind != Piece::Kind::FileBytes || finished_.contains(i)) continue;
+      Worker worker(plan_);  // side files come first, as they may be edited during the hours ahead
+      write_piece(plan_, pieces_[i], files_[pieces_[i].index], worker);
+      finished_.insert(i);
+      journal_.add(i);
     }
     const auto write = [&](const Job& job, const Prepared& prepared) {
       Worker worker(plan_);
@@ -99,7 +105,7 @@ class Writing {
         if (finished_.insert(next->second).second) journal_.add(next->second);
       }
     };
-    method({scratch(), write, [&] { sync(); }});
+    method({output_.scratch(), write, [&] { sync(); }});
   }
 
   void write_the_rest() {
@@ -119,24 +125,27 @@ class Writing {
 
   void finish() {
     for (const File& shard : plan_.source->checkpoint().shards()) {
-      if (shard.has_changed())
-        fail_file(shard.path(),
-                  "changed while it was read; run the same command again once it is whole");
+      if (!shard.has_changed()) continue;
+      output_.clear();
+      fail_changed(shard);
     }
     write_heads(plan_, files_, stopwatch_.seconds());
-    sync_files();
-    fs::remove_all(scratch());
-    fs::remove(output_.journal());
+    sync();
+    output_.seal(job_);
   }
 
  private:
-  // What an earlier run of this job finished. Anything else in the folder is cleared away.
-  static Journal::Pieces take_over(const Plan& plan, const Output& output, const std::string& job) {
-    Journal::Pieces finished = Journal::read(output.journal(), job);
-    if (!finished.empty() && files_are_there(plan, output.partial())) return finished;
-    std::set<std::string> names;
-    for (const OutputFile& file : plan.files) names.insert(file.name);
-    output.clear(names);
+  // What an earlier run of this job finished. Anything else is cleared away, unless it took hours.
+  Journal::Pieces take_over(Output& output) const {
+    Journal::Pieces finished = Journal::read(output.journal(), job_);
+    if (!finished.empty() && files_are_there(plan_, output.partial())) return finished;
+    if (fs::exists(output.scratch() / kProgressFile) && !Journal::is_of(output.journal(), job_)) {
+      warn(options_,
+           fmt::format("a calibration with other flags or another source was not finished; it is "
+                       "now {}. Delete that, or give it back its name to resume it",
+                       output.set_aside().string()));
+    }
+    output.clear();
     return {};
   }
 
@@ -163,12 +172,10 @@ class Writing {
     files_ = open_files(plan_, output_.partial());
   }
 
-  fs::path scratch() const { return output_.partial() / ".scratch"; }
-  void sync_files() const {
-    for (const File& file : files_) file.sync();
-  }
   void sync() {
-    journal_.sync([this] { sync_files(); });
+    journal_.sync([this] {
+      for (const File& file : files_) file.sync();
+    });
   }
 
   const Plan& plan_;
@@ -187,9 +194,15 @@ class Writing {
 uint64_t execute(const Plan& plan, Output& output, const WriteOptions& options,
                  const std::function<void(const Draft&)>& prepare) {
   output.open();
+  const std::string job = fingerprint(plan);
   uint64_t resumed = 0;
+  if (output.is_sealed(job) && files_are_there(plan, output.partial())) {
+    for (const Piece& piece : pieces_of(plan)) resumed += piece.source_bytes;
+    output.publish();
+    return resumed;
+  }
   try {
-    Writing writing(plan, output, options);
+    Writing writing(plan, output, options, job);
     resumed = writing.finished_bytes();
     if (prepare) writing.prepare(prepare);
     writing.write_the_rest();

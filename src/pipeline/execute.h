@@ -6,6 +6,9 @@
 
 namespace bitpress {
 
+// In the scratch folder, once a method has finished something.
+constexpr const char* kProgressFile = "progress.json";
+
 // An output in the making, for a method that makes some layers itself.
 struct Draft {
   std::filesystem::path scratch;  // a folder's name; it lasts for as long as what is written does

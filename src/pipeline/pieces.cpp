@@ -94,10 +94,10 @@ std::string fingerprint(const Plan& plan) {
   }
   for (const OutputFile& file : plan.files) {
     hash.add(file.name);
-    hash.add(file.head);
+    if (file.clock_at == 0) hash.add(file.head);  // a report holds the paths as they were typed
     if (file.is_copy) hash.add_file(plan.source->checkpoint().location(), file.name);
   }
-  for (const Job& job : plan.jobs) hash.add(job.layer.scheme ? scheme_name(*job.layer.scheme) : "");
+  for (const Job& job : plan.jobs) hash.add(storage_name(job.layer));
   return hash.hex();
 }
 

@@ -2,16 +2,23 @@
 
 #include <deque>
 
+#include "base/error.h"
 #include "base/run.h"
 #include "base/thread_pool.h"
 
 namespace bitpress {
+
+void fail_changed(const File& source) {
+  fail_file(source.path(),
+            "changed while it was read; run the same command again once it is whole");
+}
 
 void write_piece(const Plan& plan, const Piece& piece, const File& file, Worker& worker,
                  const Prepared* prepared) {
   if (piece.kind == Piece::Kind::FileBytes) {
     const File source = plan.source->checkpoint().location().open(plan.files[piece.index].name);
     file.copy_from(source, piece.first, piece.first, piece.count);
+    if (source.size() != plan.files[piece.index].size) fail_changed(source);
     file.start_writeback(piece.first, piece.count);
     return;
   }

@@ -5,6 +5,8 @@
 
 namespace bitpress {
 
+[[noreturn]] void fail_changed(const File& source);
+
 // `file` is the piece's file_of().
 void write_piece(const Plan& plan, const Piece& piece, const File& file, Worker& worker,
                  const Prepared* prepared = nullptr);

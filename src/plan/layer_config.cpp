@@ -45,8 +45,9 @@ void add_layer_config(const std::string& argument, Request& request) {
                                                      {"group_size", recipe.scheme.group_size},
                                                      {"sym", recipe.scheme.symmetric},
                                                      {"extra_config", entries}});
-    for (std::string& place : unknown_keys({{"layer_config", entries}},
-                                           {auto_round_format().keys().plain, "", "layer_config"}))
+    for (std::string& place :
+         unknown_keys({{"layer_config", entries}},
+                      {"", {{"layer_config", auto_round_format().keys().inner[0].second}}}))
       recipe.ignored_keys.push_back(std::move(place));
     layers.judge({});  // compiles its patterns
     for (Rule& rule : layers.rules) {

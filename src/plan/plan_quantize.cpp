@@ -146,6 +146,9 @@ void add_quantize_jobs(const Request& request, Plan& plan) {
           plan.sparse ? "prune it without --scheme and --bitnet"
                       : "try another scheme, or --format groupwise-int, which takes any matrix");
     }
+    if (!plan.warnings.empty())
+      fail_file(folder, "nothing is left to compress, and {}; mend the recipe",
+                fmt::join(plan.warnings, "; "));
     std::vector<std::string> kept;
     for (const Choice& choice : choices)
       kept.push_back(fmt::format("{} ({})", choice.layer.name, choice.reason));

@@ -13,7 +13,9 @@ SparseSettings load_sparse_recipe(const fs::path& path) {
               kSparseConfigFile);
   }
   try {
-    return read_sparse_settings(manifest);
+    SparseSettings settings = read_sparse_settings(manifest);
+    if (!settings.scheme.empty()) parse_scheme(settings.scheme);
+    return settings;
   } catch (const Error& error) {
     fail_file(path, "{}", error.what());
   }
@@ -35,7 +37,7 @@ SparseSettings read_request(const SparsifyOptions& options) {
 
   const std::string& mode = settings.mode;
   if (const std::string fault = method_fault("sparsify", mode); !fault.empty())
-    fail_usage("{}", fault);
+    fail_usage("{}{}", options.method.empty() ? options.recipe.string() + ": " : "", fault);
   if (needs_data(mode) && (settings.skip_prune || settings.bitnet)) {
     fail_usage("{} does not go with --skip-prune or --bitnet; use --method magnitude", mode);
   }

@@ -1,5 +1,6 @@
 """Calibration within bounded memory, and over a kill."""
 
+import shutil
 import subprocess
 import time
 
@@ -40,6 +41,10 @@ def test_a_killed_run_resumes_to_the_same_bytes(bitpress, data, tmp_path, out, w
             time.sleep(0.002)
         process.kill()
     assert not out.exists()
+    # A slip in the flags does not cost the work.
+    assert "out.partial.1" in bitpress.run(command, source, "-o", out).stderr
+    shutil.rmtree(out)
+    out.with_name("out.partial.1").rename(partial_of(out))
     # With so little memory, the hidden states stay on the disk.
     summary = bitpress.json(*arguments, "--threads", 3, "--memory", "1MB")
     assert summary["resumed_bytes"] > 0

@@ -170,8 +170,8 @@ def test_work_on_a_changed_source_is_not_kept(job):
     assert job.finish()["resumed_bytes"] == 0
 
 
-def paused(job):
-    stopping = job.faulty("stop", BYTES=job.bytes // 2)
+def paused(job, **when):
+    stopping = job.faulty("stop", **(when or {"BYTES": job.bytes // 2}))
     run = subprocess.Popen(
         stopping.command(*job.words), env=stopping.env, stderr=subprocess.PIPE, text=True
     )
@@ -213,3 +213,42 @@ def test_a_dry_run_changes_nothing_and_is_exact(job):
     planned = job.bitpress.json(*job.words, "--dry-run")["output_bytes"]
     job.finish()
     assert planned == sum(path.stat().st_size for path in job.out.iterdir())
+
+
+def test_a_late_kill_keeps_all_the_work(job):
+    whole = job.finish()["source_bytes"]
+    for at in range(job.calls - 6, job.calls - 2):
+        shutil.rmtree(job.out)
+        job.faulty("kill", AT=at).run(*job.words, status=-signal.SIGKILL)
+        assert job.finish()["resumed_bytes"] > 0.95 * whole
+    assert not list(job.out.parent.glob("out.*"))
+
+
+def test_an_output_that_appears_meanwhile_costs_no_work(job):
+    run = paused(job)
+    job.out.mkdir()
+    (job.out / "notes.txt").write_text("mine")
+    run.send_signal(signal.SIGCONT)
+    assert "--overwrite" in run.communicate()[1] and (job.out / "notes.txt").exists()
+    assert job.finish("--overwrite")["resumed_bytes"] > 0
+
+
+def test_the_output_may_be_spelt_otherwise_on_resuming(job):
+    job.kill_midway()
+    assert (
+        job.bitpress.json(job.name, job.source, "-o", f"{job.out}/", *job.flags)["resumed_bytes"]
+        > 0
+    )
+
+
+def test_a_side_file_that_grows_is_not_cut_short(job):
+    run = paused(job, AT=2)
+    (job.source / "tokenizer.json").write_text('{"longer": true}')
+    run.send_signal(signal.SIGCONT)
+    assert "tokenizer.json: changed" in run.communicate()[1] and not job.out.exists()
+
+
+def test_a_users_own_partial_folder_is_left_alone(job):
+    shutil.copytree(job.source, partial_of(job.out))
+    assert "did not put there" in job.bitpress.error(*job.words, "--overwrite")
+    assert digests(partial_of(job.out)) == job.source_digests

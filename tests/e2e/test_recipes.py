@@ -202,3 +202,15 @@ def test_a_layers_scheme_name_is_checked(bitpress, llama, tmp_path, out, name):
     recipe = {"quant_method": "auto-round", "iters": 0, "extra_config": {"o_proj": name}}
     message = bitpress.refusal(llama, out, "--recipe", write_json(tmp_path / "r.json", recipe))
     assert 'in extra_config, "o_proj": cannot use' in message
+
+
+def test_a_compressed_tensors_preset(bitpress, llama, tmp_path, out):
+    groups = {"W4A16": ["Linear"], "W8A16": ["re:.*down_proj"]}
+    recipe = write_json(
+        tmp_path / "r.json", {"quant_method": "compressed-tensors", "config_groups": groups}
+    )
+    counts = {
+        g["detail"]: g["tensors"]
+        for g in bitpress.quantize(llama, out, "--recipe", recipe)["groups"]
+    }
+    assert (counts["W4G128"], counts["W8G128"]) == (12, 2)
