@@ -13,6 +13,8 @@ def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.+)$", cpuinfo, re.MULTILINE)
     cpu = model[1] if model else platform.machine()
+    if family := re.search(r"^cpu family\s*: (\d+)$", cpuinfo, re.MULTILINE):
+        cpu += f" (family {family[1]})"  # a virtual machine's name may not tell generations apart
     return f"{cpu}, {len(os.sched_getaffinity(0))} cores"
 
 
