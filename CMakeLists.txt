@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(bitpress VERSION 0.1.0 LANGUAGES CXX)
+project(bitpress VERSION 0.2.0 LANGUAGES CXX)
 
 option(BITPRESS_TESTS "Build the unit tests" ON)
 # Most of a file's compile time goes to the libraries' headers, so a folder is compiled as one.

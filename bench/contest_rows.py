@@ -57,7 +57,8 @@ def bitpress(words: str, given_text: bool, output: Path) -> Command:
     if given_text:
         flags += ["--calibration", str(calibration())]
     flags += ["--threads", "1", "--quiet"]
-    return [workspace.BITPRESS, command, workspace.smollm2(), "-o", output, *flags]
+    cold = ("env", f"XDG_CACHE_HOME={output}.cache")  # so that writing its own text is timed
+    return [*cold, workspace.BITPRESS, command, workspace.smollm2(), "-o", output, *flags]
 
 
 def peer_row(bits: int, alg_ext: bool = False) -> Row:

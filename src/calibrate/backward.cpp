@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "calibrate/block.h"
+#include "calibrate/divergence.h"
 #include "models/decoder.h"
 
 namespace bitpress {
@@ -18,24 +19,16 @@ namespace {
 // far.
 std::array<std::vector<int32_t>, 2> draw_two_tokens(const Model& model, Ops& ops,
                                                     const Tensor& normed, Random random) {
-  using Summary = kernels::SummarizeLogits;
   Device& device = model.device();
   const std::vector<int32_t> zeros(normed.rows);
-  const Indexes no_targets = device.from_host(zeros);
   std::array drawn{zeros, zeros};
   std::vector<double> log_totals(normed.rows, -INFINITY);
   for (size_t slice = 0; slice < model.head_slices(); ++slice) {
     const Tensor logits = apply(ops, model.head(slice), normed).value();
-    const Tensor fields = device.allocate(logits.rows, Summary::kFields);
-    device.run(logits.rows, Summary{fields, logits, {}, no_targets.data(), 0});
-    const std::vector<float> sums = device.to_host(fields);
+    const std::vector<float> shares = add_to_totals(device, logits, log_totals);
     for (size_t t = 0; t < logits.rows; ++t) {
-      const float* sum = &sums[t * Summary::kFields];
-      const double log_mass = sum[Summary::kTop] + std::log(sum[Summary::kMass]);
-      const double top = std::max(log_totals[t], log_mass);
-      log_totals[t] = top + std::log(std::exp(log_totals[t] - top) + std::exp(log_mass - top));
       for (std::vector<int32_t>& tokens : drawn) {
-        if (random.uniform() >= std::exp(log_mass - log_totals[t])) continue;
+        if (random.uniform() >= shares[t]) continue;
         const int32_t column =
             draw_tokens(model, device.copy_of(logits.row_range(t, 1)), 1, {&random, 1})[0];
         tokens[t] = static_cast<int32_t>(slice * Model::kHeadSlice) + column;

@@ -1,8 +1,6 @@
 // A second-order start that knows the layers' sensitivity, then Adam on the whole block's output.
 // Codes are not tuned: from that start, changing them by the gradient only adds loss.
 
-#include <cmath>
-
 #include "calibrate/grids.h"
 #include "calibrate/methods.h"
 #include "calibrate/tuning.h"
@@ -20,12 +18,7 @@ struct AdamMemory {
       : means(device.filled(shape.rows, shape.cols)),
         squares(device.filled(shape.rows, shape.cols)) {}
 
-  kernels::Adam at(int step, double rate) const {
-    const auto filled = [&](float decay) { return 1 - std::pow(decay, step); };
-    return {means, squares,
-            static_cast<float>(rate * std::sqrt(filled(kernels::Adam::kSquareDecay)) /
-                               filled(kernels::Adam::kMeanDecay))};
-  }
+  kernels::Adam at(int step, double rate) const { return {means, squares, adam_rate(step, rate)}; }
 
   Tensor means, squares;
 };
@@ -84,7 +77,7 @@ bool can_be_refined(const Target& target) {
 // The tuned weights are kept only if they do better on sequences that the tuning has not seen.
 void refine(Block& block, const Calibration& settings) {
   const size_t sequences = block.wanted.shape().sequences;
-  const size_t seen = sequences - ceil_div(sequences, 32);
+  const size_t seen = sequences - held_out(sequences);
   if (seen == 0) return;
   const Tensor metric = block.sensitivity->of(block.index, Sensitivity::kBlockOutput);
   const auto unseen_loss = [&] {

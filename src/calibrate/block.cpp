@@ -17,15 +17,20 @@ std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape) {
   return batches;
 }
 
-Weights dense_weights(const Model& model, size_t block) {
+void make_dense(Device& device, Linear& linear, size_t first_row, size_t rows) {
+  if (linear.lifted.size() != 0 || linear.sparse)
+    linear.weight = load_rows(device, *linear.matrix, first_row, rows);
+  linear.lifted = {};
+  linear.sparse = {};
+}
+
+Weights dense_weights(const Model& model, size_t block,
+                      const std::map<std::string, Var>& replaced) {
   Weights weights = model.weights(block);
+  for (const auto& [module, weight] : replaced) weights.replace(module, weight);
   for (const auto& [module, outline] : model.outline(block).linears()) {
     const Layer& layer = outline.matrix->layer;
-    Linear& linear = weights.linear(module, layer.rows, layer.cols);
-    if (linear.lifted.size() != 0 || linear.sparse)
-      linear.weight = load_rows(model.device(), *linear.matrix, 0, layer.rows);
-    linear.lifted = {};
-    linear.sparse = {};
+    make_dense(model.device(), weights.linear(module, layer.rows, layer.cols), 0, layer.rows);
   }
   return weights;
 }

@@ -28,8 +28,11 @@ struct Target {
 // The sequences in batches of a size that suits the products.
 std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape);
 
-// All of a block's weights, with slid layers as plain ones.
-Weights dense_weights(const Model& model, size_t block);
+// Turns these rows of a slid layer into those of a plain one.
+void make_dense(Device& device, Linear& linear, size_t first_row, size_t rows);
+// All of a block's weights, with slid layers as plain ones, and with some `replaced`.
+Weights dense_weights(const Model& model, size_t block,
+                      const std::map<std::string, Var>& replaced = {});
 
 // A block's outputs, or an Error if they are not finite.
 const Tensor& checked_states(const Model& model, size_t block, const Tensor& states);

@@ -77,6 +77,9 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
                           shape_.length, sample_.sequences_asked_for()));
   }
   assign_jobs();
+  if (plan.method != "best" || plan.sparse) return;
+  if (Distiller distiller(model_, layers_, sample_); distiller.has_work())
+    distiller_.emplace(std::move(distiller));
 }
 
 void Calibrator::assign_jobs() {
@@ -122,7 +125,7 @@ std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) cons
 uint64_t Calibrator::scratch_bytes() const {
   const std::optional<Sensitivity> weighed = sensitivity({});
   return 4 * shape_.sequences * shape_.sequence_bytes() +
-         (weighed ? weighed->disk_bytes(shape_) : 0);
+         (weighed ? weighed->disk_bytes(shape_) : 0) + (distiller_ ? distiller_->disk_bytes() : 0);
 }
 
 Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
@@ -163,6 +166,7 @@ void Calibrator::start(const fs::path& scratch) const {
   sample_.embed(states);
   states.file().sync();
   if (const auto weighed = sensitivity(scratch)) weighed->measure(sample_, settings_.seed, run_);
+  if (distiller_) distiller_->start(scratch);
 }
 
 void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
@@ -198,6 +202,7 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
       ++fallbacks[target.fallback];
     }
   }
+  if (distiller_) distiller_->keep(block, draft.scratch);
   if (index + 1 == blocks_) return;
   HiddenStates our_outputs = states("ours", index + 1);
   run_all(block, block.ours, our_outputs);
@@ -227,6 +232,7 @@ std::vector<Fallback> Calibrator::run(const Draft& draft) {
       fs::remove(states_file(draft.scratch, side, index));
     meter.advance(1);
   }
+  if (distiller_) distiller_->run(draft, settings_.seed, run_);
   std::vector<Fallback> fallbacks;
   for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
   return fallbacks;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "calibrate/block.h"
+#include "calibrate/distiller.h"
 #include "calibrate/sample.h"
 #include "pipeline/execute.h"
 
@@ -28,7 +29,7 @@ class Calibrator {
   std::vector<Fallback> run(const Draft& draft);
 
  private:
-  using Jobs = std::map<std::string, const Job*>;  // by name within the block
+  using Jobs = Student::Jobs;
   using Counts = std::map<std::string, uint64_t>;
 
   void assign_jobs();
@@ -47,8 +48,9 @@ class Calibrator {
   Sample sample_;
   HiddenStates::Shape shape_;
   std::vector<Jobs> layers_, cache_scales_;  // of each block
-  size_t blocks_ = 0;                        // up to the last with work
-  uint64_t outside_ = 0;                     // jobs that no block can do
+  std::optional<Distiller> distiller_;
+  size_t blocks_ = 0;     // up to the last with work
+  uint64_t outside_ = 0;  // jobs that no block can do
 };
 
 }  // namespace bitpress

@@ -18,6 +18,8 @@ class HiddenStates {
     bool resident = false;
 
     uint64_t sequence_bytes() const { return length * hidden * sizeof(float); }
+    // Each side of a block has inputs, midpoints and outputs.
+    uint64_t working_bytes() const { return 6 * sequences * sequence_bytes(); }
   };
 
   // A file that exists is read, unless the states are `fresh` and yet to be put.

@@ -19,23 +19,23 @@ Sample::Sample(const Model& model, const Calibration& settings, Model::Footprint
   footprint.tokens = std::min<size_t>(settings.batch.value_or(1), shape_.sequences) * shape_.length;
   model.reserve(footprint,
                 settings.batch ? "lower --batch or --context, or " : "lower --context, or ");
-  // Each side of a block has inputs, midpoints and outputs.
-  shape_.resident =
-      6 * shape_.sequences * shape_.sequence_bytes() <= model.device().memory_budget(run) / 2;
+  shape_.resident = shape_.working_bytes() <= model.device().memory_budget(run) / 2;
 }
 
 size_t Sample::sequences_asked_for() const {
   return settings_.samples ? *settings_.samples : kDefaultSamples;
 }
 
+Windows Sample::windows() const {
+  if (!windows_.ids.empty()) return windows_;
+  return own_windows(model_, shape_.sequences, shape_.length, settings_.seed, run_);
+}
+
 void Sample::embed(HiddenStates& states) const {
-  const size_t length = shape_.length;
-  const Windows windows = !windows_.ids.empty()
-                              ? windows_
-                              : own_windows(model_, shape_.sequences, length, settings_.seed, run_);
+  const Windows all = windows();
   for (const std::vector<size_t>& batch : batches_of(states.shape()))
     states.put(batch[0],
-               model_.embed(windows.range(batch[0], batch.size()), {batch.size(), length}));
+               model_.embed(all.range(batch[0], batch.size()), {batch.size(), all.length}));
 }
 
 }  // namespace bitpress

@@ -16,6 +16,7 @@ class Sample {
   const HiddenStates::Shape& shape() const { return shape_; }
   size_t sequences_asked_for() const;
 
+  Windows windows() const;
   // Puts the embeddings of as many of the first windows as `states` holds.
   void embed(HiddenStates& states) const;
 

@@ -6,6 +6,7 @@
 #include "calibrate/algebra.h"
 #include "calibrate/block.h"
 #include "calibrate/curvature.h"
+#include "calibrate/tensor_file.h"
 
 namespace bitpress {
 namespace {
@@ -86,9 +87,8 @@ void Sensitivity::measure(const Sample& sample, uint64_t seed, const RunOptions&
 Tensor Sensitivity::of(size_t block, const std::string& module) const {
   const std::map<std::string, size_t> outputs = measured_in(block);
   if (!outputs.contains(module)) return {};
-  std::vector<float> values(outputs.at(module) * outputs.at(module));
-  File(file(block, module), File::Mode::Read).read(0, values.data(), values.size() * sizeof(float));
-  return model_.device().from_host(values, outputs.at(module));
+  const size_t size = outputs.at(module);
+  return read_tensor(model_.device(), File(file(block, module), File::Mode::Read), 0, size, size);
 }
 
 }  // namespace bitpress

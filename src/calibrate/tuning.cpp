@@ -1,11 +1,18 @@
 #include "calibrate/tuning.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "calibrate/algebra.h"
 
 namespace bitpress {
+
+float adam_rate(int step, double rate) {
+  const auto filled = [&](float decay) { return 1 - std::pow(decay, step); };
+  return static_cast<float>(rate * std::sqrt(filled(kernels::Adam::kSquareDecay)) /
+                            filled(kernels::Adam::kMeanDecay));
+}
 
 Shuffler::Shuffler(size_t sequences, size_t batch, uint64_t seed)
     : order_(sequences), batch_(std::min(batch, sequences)), taken_(sequences), random_(seed) {

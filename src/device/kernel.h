@@ -17,6 +17,7 @@ using Kernel =
                  ActivateGradient, RoundActivations, Normalize, NormalizeGradient, Softmax,
                  SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient,
                  Transpose, FactorSquare, Substitute, SearchSteps, RoundInOrder, PruneInOrder,
-                 SignRoundStep, RefineScales, RefineKept, Narrow, QuantizeAndLift, ScaleSums>;
+                 SignRoundStep, RefineScales, ScaleSteps, RefineKept, Narrow, QuantizeAndLift,
+                 ScaleSums>;
 
 }  // namespace bitpress::kernels

@@ -67,6 +67,15 @@ SlidCodes read_slid_codes(const Matrix& matrix, size_t first_row, size_t rows) {
   return slid;
 }
 
+// Empty if the layer has none.
+Tensor load_bias(Device& device, const Catalog& catalog, const Matrix& matrix, size_t first_row,
+                 size_t rows) {
+  const std::string name = matrix.layer.module() + ".bias";
+  if (catalog.find(name) == nullptr) return {};
+  const std::vector<float> bias = read_values(catalog, name, matrix.layer.rows);
+  return device.from_host(std::span(bias).subspan(first_row, rows), rows);
+}
+
 }  // namespace
 
 Catalog::Catalog(const Source& source) : source_(source) {
@@ -145,11 +154,9 @@ Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix,
                    size_t rows) {
   const Weight& stored = *matrix.view.weight;
   const std::string module = matrix.layer.module();
-  Linear linear{.matrix = &matrix, .scheme = stored.scheme};
-  if (catalog.find(module + ".bias") != nullptr) {
-    const std::vector<float> bias = read_values(catalog, module + ".bias", matrix.layer.rows);
-    linear.bias = device.from_host(std::span(bias).subspan(first_row, rows), rows);
-  }
+  Linear linear{.bias = load_bias(device, catalog, matrix, first_row, rows),
+                .matrix = &matrix,
+                .scheme = stored.scheme};
   if (stored.scheme && stored.scheme->activations == Activations::Static) {
     linear.input_scale = read_values(catalog, module + ".input_scale", 1)[0];
     if (catalog.find(module + ".input_zero_point") != nullptr) {
@@ -171,6 +178,12 @@ Linear& Weights::linear(const std::string& module, size_t outputs, size_t inputs
   if (const auto found = linears_.find(module); found != linears_.end()) return found->second;
   const Matrix& matrix = catalog_->require(prefix_ + module + ".weight", outputs, inputs);
   return linears_[module] = load_linear(*device_, *catalog_, matrix, 0, outputs);
+}
+
+void Weights::replace(const std::string& module, const Var& weight) {
+  const Matrix& matrix =
+      catalog_->require(prefix_ + module + ".weight", weight.rows(), weight.cols());
+  linears_[module] = {weight, load_bias(*device_, *catalog_, matrix, 0, weight.rows()), &matrix};
 }
 
 std::vector<float> Weights::read(const std::string& name, size_t size) const {

@@ -55,6 +55,8 @@ class Weights {
   bool has(const std::string& name) const { return catalog_->find(prefix_ + name) != nullptr; }
 
   Linear& linear(const std::string& module, size_t outputs, size_t inputs);
+  // From now on the layer multiplies unrounded inputs by this. Only its bias is loaded.
+  void replace(const std::string& module, const Var& weight);
   // Any other tensor, as one row, with `offset` added.
   Tensor& vector(const std::string& name, size_t size, float offset = 0);
   // A depthwise convolution's weight, as [width, channels].

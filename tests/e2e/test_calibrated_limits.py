@@ -8,6 +8,7 @@ import measure
 import pytest
 import synthetic
 from command_line import partial_of
+from safetensors.torch import load, save_file
 from torch_loss import random_windows, write_ids
 
 
@@ -50,6 +51,41 @@ def test_a_killed_run_resumes_to_the_same_bytes(bitpress, data, tmp_path, out, w
     assert summary["resumed_bytes"] > 0
     assert weights(out) == weights(tmp_path / "whole")
     assert not list(out.glob(".*"))
+
+
+def test_distilling_lowers_the_loss_and_resumes_to_the_same_bytes(bitpress, tmp_path, out):
+    source = synthetic.write_checkpoint(tmp_path / "deep", synthetic.llama(layers=6))
+    text = write_ids(tmp_path / "ids.jsonl", random_windows(96, 32, vocabulary=100))
+    flags = ("--method", "best", "--bits", 2, "--iters", 1, "--calibration", text, "--context", 32)
+    bitpress.quantize(source, tmp_path / "whole", *flags, "--samples", 96)
+
+    def steps_saved():
+        state = partial_of(out) / ".scratch" / "student-state.bin"
+        return int.from_bytes(state.read_bytes()[-8:], "little") if state.exists() else 0
+
+    arguments = ("quantize", source, "-o", out, *flags, "--samples", 96)
+    with subprocess.Popen(bitpress.command(*arguments), env=bitpress.env) as process:
+        while steps_saved() == 0:
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.kill()
+    assert steps_saved() < 90
+    unfinished = weights(partial_of(out))
+    bitpress.run(*arguments, "--threads", 3)
+    assert weights(out) == weights(tmp_path / "whole")
+
+    # The unfinished file has the blocks as they were before, and zeros for what comes last.
+    length = 8 + int.from_bytes(weights(out)[:8], "little")
+    before = load(weights(out)[:length] + unfinished[length:])
+    scales = {name: tensor for name, tensor in before.items() if name.endswith(".scales")}
+    save_file(load(weights(out)) | scales, tmp_path / "whole/model.safetensors")
+    # Most of these tokens are not in the calibration text.
+    unseen = write_ids(tmp_path / "unseen.jsonl", random_windows(32, 32, vocabulary=256, seed=1))
+    distilled, plain = (
+        bitpress.json("eval", folder, "--against", source, "--text", unseen, "--context", 32)
+        for folder in (out, tmp_path / "whole")
+    )
+    assert distilled["kl_mean"] < plain["kl_mean"] < 2 * distilled["kl_mean"]
 
 
 def test_memory_does_not_grow_with_depth_or_vocabulary(bitpress, data, tmp_path, out):

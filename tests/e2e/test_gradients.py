@@ -1,5 +1,6 @@
-"""One block's gradients against torch's, for each family."""
+"""Gradients against torch's: one block's for each family, and the KL's through the head."""
 
+import dataclasses
 import subprocess
 
 import numpy as np
@@ -53,3 +54,23 @@ def test_a_blocks_gradients_agree_with_torch(binary, tiny_model, tmp_path, name,
     for file, gradient in expected.items():
         ours = torch.from_numpy(np.fromfile(tmp_path / file, np.float32))
         assert distance(ours, gradient.flatten()) < 1e-3, file
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3-text", "gpt2"])
+def test_the_kl_and_its_gradient_agree_with_torch(binary, tmp_path, name):
+    tiny = MODELS[name]
+    several_slices = dataclasses.replace(tiny, options=tiny.options | {"vocab_size": 9000})
+    model = load_model(several_slices.save(tmp_path / "model"))
+    norm = model.transformer.ln_f if name == "gpt2" else model.model.norm
+    source, noise = torch.randn(2, 40, 64, generator=torch.Generator().manual_seed(1))
+    ours = (source + 0.5 * noise).requires_grad_()
+    wanted, got = (model.lm_head(norm(states)).log_softmax(-1) for states in (source, ours))
+    kl = (wanted.exp() * (wanted - got)).sum()
+    kl.backward()
+
+    source.numpy().tofile(tmp_path / "source")
+    ours.detach().numpy().tofile(tmp_path / "ours")
+    command = [binary.with_name("head_gradient"), tmp_path / "model", tmp_path]
+    assert float(subprocess.check_output(command)) == pytest.approx(kl.item(), rel=2e-3)
+    gradient = torch.from_numpy(np.fromfile(tmp_path / "dours", np.float32))
+    assert distance(gradient, ours.grad.flatten()) < 5e-3

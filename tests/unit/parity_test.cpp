@@ -65,7 +65,10 @@ TEST_P(Parity, TuningSteps) {
                                       grid(symmetric)});
       on.run(9, kernels::RefineKept{
                     kept, out, gradient, {on.filled(9, 130), on.filled(9, 130), 0.01F}});
-      return Results{out, scales, lows, offsets, low, high, refined, new_scales, kept};
+      const Tensor bytes = random_tensor(on, 9, 33, draws), scaled = on.like(out);
+      on.run(9, kernels::ScaleSteps{scaled, scales, reinterpret_cast<const int8_t*>(bytes.data),
+                                    grid(symmetric)});
+      return Results{out, scales, lows, offsets, low, high, refined, new_scales, kept, scaled};
     });
   }
 }

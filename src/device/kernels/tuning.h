@@ -97,7 +97,7 @@ struct Adam {
 
 // Tunes each group's scale, at a rate relative to itself. The codes stay.
 struct RefineScales {
-  Floats out, scales;
+  Floats out, scales;  // `out` may be empty
   Floats start, start_scales, gradient;
   Floats gains;  // like the scales: how far each has grown
   Adam adam;
@@ -105,16 +105,34 @@ struct RefineScales {
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
-    grid.each_group(out.cols, [&](size_t g, size_t first, size_t n) {
+    grid.each_group(start.cols, [&](size_t g, size_t first, size_t n) {
       const float* w = start[r] + first;
       const float dgain = team.sum(n, [&](size_t i) { return gradient[r][first + i] * w[i]; });
       team.once([&] {
         gains[r][g] += adam.change(r, g, dgain);
         scales[r][g] = grid.storable(gains[r][g] * start_scales[r][g]);
       });
+      if (!out) return;
       const float scale = scales[r][g];
       const float inverse = 1 / start_scales[r][g];
       team.each(n, [&](size_t i) { out[r][first + i] = scale * round_even(w[i] * inverse); });
+    });
+  }
+};
+
+// The weights that a byte for each one's steps stands for.
+struct ScaleSteps {
+  Floats out, scales;
+  const int8_t* steps;  // like `out`, without gaps
+  Grid grid;
+
+  template <class Team>
+  BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
+    grid.each_group(out.cols, [&](size_t g, size_t first, size_t n) {
+      float* __restrict to = out[r] + first;
+      const int8_t* __restrict from = steps + r * out.cols + first;
+      const float scale = scales[r][g];
+      team.each(n, [=](size_t i) { to[i] = scale * from[i]; });
     });
   }
 };

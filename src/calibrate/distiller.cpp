@@ -1,0 +1,185 @@
+#include "calibrate/distiller.h"
+
+#include <limits>
+
+#include "base/run.h"
+#include "calibrate/divergence.h"
+#include "calibrate/grids.h"
+#include "calibrate/tensor_file.h"
+#include "calibrate/tuning.h"
+
+namespace bitpress {
+namespace {
+
+constexpr double kDistilRate = 1.8e-2;  // of a scale, divided by its number of codes
+constexpr size_t kStepsPerSave = 16;
+
+using Window = std::span<const int32_t>;
+
+// The state is followed by the number of steps that led to it.
+constexpr const char* kFixedFile = "student.bin";
+constexpr const char* kStateFile = "student-state.bin";
+constexpr const char* kNextStateFile = "student-state.next";
+constexpr const char* kTrailFile = "student-inputs.f32";
+
+}  // namespace
+
+// The passes of one run.
+class Distiller::Session {
+ public:
+  Session(const Distiller& owner, const fs::path& folder, Meter& meter)
+      : model_(owner.model_),
+        student_(owner.student_),
+        shape_(owner.sample_.shape()),
+        fixed_(folder / kFixedFile, File::Mode::Read),
+        trail_(folder / kTrailFile, File::Mode::Write),
+        meter_(meter) {}
+
+  // Leaves each block's inputs in the trail.
+  Divergence forward(Window window, const File* state) const {
+    Ops ops(model_.device(), Precision::Fast);
+    Tensor states = model_.embed(window, {1, window.size()});
+    Tensor source = model_.device().copy_of(states);
+    for (size_t block = 0; block < model_.blocks(); ++block) {
+      write_tensor(model_.device(), trail_, trail_offset(block), states);
+      states = run_block(ops, block, student_.load(block, fixed_, state, false), states).value();
+      source = run_block(ops, block, {}, source).value();
+    }
+    return divergence(model_, source, states);
+  }
+
+  void step(Window window, const File& state, const File& next_state, float rate) const {
+    Device& device = model_.device();
+    Ops ops(device, Precision::Fast);
+    Tensor gradient = forward(window, &state).gradient;
+    for (size_t block = model_.blocks(); block-- > 0;) {
+      const Student::Layers layers = student_.load(block, fixed_, &state, true);
+      const Var input(
+          read_tensor(device, trail_, trail_offset(block), gradient.rows, gradient.cols), true);
+      ops.backward(run_block(ops, block, layers, input), gradient);
+      gradient = input.take_gradient();
+      for (const auto& [module, layer] : layers) refine(layer, rate);
+      student_.save(block, layers, next_state);
+    }
+  }
+
+  void write(const File& state, const Draft& draft) const {
+    for (size_t block = 0; block < model_.blocks(); ++block) {
+      for (const auto& [module, layer] : student_.load(block, fixed_, &state, false)) {
+        const Tensor scales = model_.device().copy_of(layer.part(Student::Loaded::kScales));
+        const Target target{.job = layer.job, .fitted = {layer.weight.value(), scales, layer.lows}};
+        draft.write(*layer.job, to_prepared(model_.device(), target));
+      }
+      meter_.advance(0);
+    }
+  }
+
+ private:
+  uint64_t trail_offset(size_t block) const { return block * shape_.sequence_bytes(); }
+
+  Var run_block(Ops& ops, size_t block, const Student::Layers& layers, const Var& input) const {
+    meter_.advance(0);
+    std::map<std::string, Var> replaced;
+    for (const auto& [module, layer] : layers) replaced[module] = layer.weight;
+    Weights weights = dense_weights(model_, block, replaced);
+    return model_.run_block(block, {ops, weights, {1, input.rows()}}, input);
+  }
+
+  void refine(const Student::Loaded& layer, float rate) const {
+    using enum Student::Loaded::Part;
+    const Tensor gradient = layer.weight.take_gradient();
+    if (!gradient) return;
+    const kernels::Grid grid = grid_of(layer.job->layer);
+    const kernels::Adam adam{layer.part(kMeans), layer.part(kSquares), rate / (grid.levels + 1)};
+    model_.device().run(gradient.rows, kernels::RefineScales{{},
+                                                             layer.part(kScales),
+                                                             layer.weight.value(),
+                                                             layer.start,
+                                                             gradient,
+                                                             layer.part(kGains),
+                                                             adam,
+                                                             grid});
+  }
+
+  const Model& model_;
+  const Student& student_;
+  HiddenStates::Shape shape_;
+  File fixed_, trail_;
+  Meter& meter_;
+};
+
+Distiller::Distiller(const Model& model, const std::vector<Student::Jobs>& blocks,
+                     const Sample& sample)
+    : model_(model), student_(model, blocks), sample_(sample) {}
+
+bool Distiller::has_work() const { return !student_.is_empty() && sample_.shape().sequences > 1; }
+
+uint64_t Distiller::disk_bytes() const {
+  return student_.fixed_bytes() + 2 * student_.state_bytes() +
+         model_.blocks() * sample_.shape().sequence_bytes();
+}
+
+void Distiller::start(const fs::path& folder) const {
+  File(folder / kFixedFile, File::Mode::Write).allocate(student_.fixed_bytes());
+  File(folder / kStateFile, File::Mode::Write).allocate(student_.state_bytes() + sizeof(uint64_t));
+}
+
+void Distiller::keep(const Block& block, const fs::path& folder) const {
+  const File fixed(folder / kFixedFile, File::Mode::Write);
+  const File state(folder / kStateFile, File::Mode::Write);
+  student_.keep(block, fixed, state);
+  fixed.sync();
+  state.sync();
+}
+
+// Writing text fills its budget with blocks. On the CPU it gets only what calibrating one may take.
+Windows Distiller::fresh_text(size_t count, uint64_t seed, RunOptions run) const {
+  const HiddenStates::Shape& shape = sample_.shape();
+  if (!model_.device().is_gpu()) {
+    run.memory =
+        std::min(memory_budget(run), shape.working_bytes() + 4 * model_.outline(0).bytes());
+  }
+  const uint64_t other_seed = derive_seed(seed, std::numeric_limits<uint32_t>::max());
+  return own_windows(model_, count, shape.length, other_seed, run);
+}
+
+// The blocks were fitted to the calibration text, so it understates the loss. Every other step, and
+// the last check, take text that the model writes anew.
+void Distiller::run(const Draft& draft, uint64_t seed, const RunOptions& run) const {
+  const Windows given = sample_.windows();
+  const size_t steps = given.count();
+  const size_t seen = ceil_div(steps, 2);
+  const Windows own = fresh_text(seen + held_out(steps), seed, run);
+  const auto window_of = [&](size_t step) {
+    return step % 2 == 0 ? own.range(step / 2, 1) : given.range(step, 1);
+  };
+
+  const fs::path saved = draft.scratch / kStateFile;
+  uint64_t done = 0;
+  File(saved, File::Mode::Read).read(student_.state_bytes(), &done, sizeof done);
+  Meter meter(run, "distilling", steps, "windows", done);
+  const Session session(*this, draft.scratch, meter);
+  while (done < steps) {
+    const File last(saved, File::Mode::Read);
+    const File next(draft.scratch / kNextStateFile, File::Mode::Write);
+    for (size_t i = 0; i < kStepsPerSave && done < steps; ++i, ++done) {
+      const double pace = 1 - static_cast<double>(done) / steps;
+      session.step(window_of(done), i == 0 ? last : next, next,
+                   adam_rate(static_cast<int>(done + 1), pace * kDistilRate));
+      meter.advance(1);
+    }
+    next.write(student_.state_bytes(), &done, sizeof done);
+    next.sync();
+    fs::rename(next.path(), saved);
+  }
+
+  const File tuned(saved, File::Mode::Read);
+  double gain = 0;
+  for (size_t i = seen; i < own.count(); ++i) {
+    const Window unseen = own.range(i, 1);
+    gain += session.forward(unseen, nullptr).kl - session.forward(unseen, &tuned).kl;
+  }
+  if (gain > 0) session.write(tuned, draft);
+}
+
+}  // namespace bitpress
