@@ -139,10 +139,10 @@ std::string Calibrator::description() const {
       settings_.iters ? fmt::format("; {} of {} for each block", count_of(*settings_.iters, "step"),
                                     count_of(*settings_.batch, "window"))
                       : "";
-  return fmt::format("{} of {} tokens from {}{}; {} of disk while it runs",
+  return fmt::format("{} of {} tokens from {}{}{}; {} of disk while it runs",
                      count_of(shape_.sequences, "window"), shape_.length,
                      settings_.text.empty() ? "the model's own text" : settings_.text.string(),
-                     steps, format_bytes(scratch_bytes()));
+                     steps, distiller_ ? ", then distilling" : "", format_bytes(scratch_bytes()));
 }
 
 std::vector<Fallback> Calibrator::planned_fallbacks() const {
@@ -166,7 +166,7 @@ void Calibrator::start(const fs::path& scratch) const {
   sample_.embed(states);
   states.file().sync();
   if (const auto weighed = sensitivity(scratch)) weighed->measure(sample_, settings_.seed, run_);
-  if (distiller_) distiller_->start(scratch);
+  if (distiller_) distiller_->start(scratch, settings_.seed, run_);
 }
 
 void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
@@ -232,7 +232,7 @@ std::vector<Fallback> Calibrator::run(const Draft& draft) {
       fs::remove(states_file(draft.scratch, side, index));
     meter.advance(1);
   }
-  if (distiller_) distiller_->run(draft, settings_.seed, run_);
+  if (distiller_) distiller_->run(draft, run_);
   std::vector<Fallback> fallbacks;
   for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
   return fallbacks;

@@ -16,8 +16,9 @@ constexpr size_t kStepsPerSave = 16;
 
 using Window = std::span<const int32_t>;
 
-// The state is followed by the number of steps that led to it.
+constexpr const char* kTextFile = "student-text.i32";  // each step's window, then those held out
 constexpr const char* kFixedFile = "student.bin";
+// The state is followed by the number of steps that led to it.
 constexpr const char* kStateFile = "student-state.bin";
 constexpr const char* kNextStateFile = "student-state.next";
 constexpr const char* kTrailFile = "student-inputs.f32";
@@ -115,11 +116,24 @@ Distiller::Distiller(const Model& model, const std::vector<Student::Jobs>& block
 bool Distiller::has_work() const { return !student_.is_empty() && sample_.shape().sequences > 1; }
 
 uint64_t Distiller::disk_bytes() const {
+  const HiddenStates::Shape& shape = sample_.shape();
   return student_.fixed_bytes() + 2 * student_.state_bytes() +
-         model_.blocks() * sample_.shape().sequence_bytes();
+         model_.blocks() * shape.sequence_bytes() +
+         (shape.sequences + held_out(shape.sequences)) * shape.length * sizeof(int32_t);
 }
 
-void Distiller::start(const fs::path& folder) const {
+// The blocks are fitted to the calibration text, so it understates the loss. Every other step, and
+// the last check, take text that the model writes anew.
+void Distiller::start(const fs::path& folder, uint64_t seed, const RunOptions& run) const {
+  const Windows& given = sample_.windows();
+  const size_t steps = given.count();
+  const Windows own = fresh_text(ceil_div(steps, 2) + held_out(steps), seed, run);
+  const File text(folder / kTextFile, File::Mode::Write);
+  for (size_t i = 0, taken = 0; i < steps + held_out(steps); ++i) {
+    const Window window = i < steps && i % 2 == 1 ? given.range(i, 1) : own.range(taken++, 1);
+    text.write(i * window.size_bytes(), window.data(), window.size_bytes());
+  }
+  text.sync();
   File(folder / kFixedFile, File::Mode::Write).allocate(student_.fixed_bytes());
   File(folder / kStateFile, File::Mode::Write).allocate(student_.state_bytes() + sizeof(uint64_t));
 }
@@ -143,16 +157,12 @@ Windows Distiller::fresh_text(size_t count, uint64_t seed, RunOptions run) const
   return own_windows(model_, count, shape.length, other_seed, run);
 }
 
-// The blocks were fitted to the calibration text, so it understates the loss. Every other step, and
-// the last check, take text that the model writes anew.
-void Distiller::run(const Draft& draft, uint64_t seed, const RunOptions& run) const {
-  const Windows given = sample_.windows();
-  const size_t steps = given.count();
-  const size_t seen = ceil_div(steps, 2);
-  const Windows own = fresh_text(seen + held_out(steps), seed, run);
-  const auto window_of = [&](size_t step) {
-    return step % 2 == 0 ? own.range(step / 2, 1) : given.range(step, 1);
-  };
+void Distiller::run(const Draft& draft, const RunOptions& run) const {
+  const size_t steps = sample_.shape().sequences;
+  const size_t length = sample_.shape().length;
+  Windows text{std::vector<int32_t>((steps + held_out(steps)) * length), length};
+  File(draft.scratch / kTextFile, File::Mode::Read)
+      .read(0, text.ids.data(), text.ids.size() * sizeof(int32_t));
 
   const fs::path saved = draft.scratch / kStateFile;
   uint64_t done = 0;
@@ -164,7 +174,7 @@ void Distiller::run(const Draft& draft, uint64_t seed, const RunOptions& run) co
     const File next(draft.scratch / kNextStateFile, File::Mode::Write);
     for (size_t i = 0; i < kStepsPerSave && done < steps; ++i, ++done) {
       const double pace = 1 - static_cast<double>(done) / steps;
-      session.step(window_of(done), i == 0 ? last : next, next,
+      session.step(text.range(done, 1), i == 0 ? last : next, next,
                    adam_rate(static_cast<int>(done + 1), pace * kDistilRate));
       meter.advance(1);
     }
@@ -175,8 +185,8 @@ void Distiller::run(const Draft& draft, uint64_t seed, const RunOptions& run) co
 
   const File tuned(saved, File::Mode::Read);
   double gain = 0;
-  for (size_t i = seen; i < own.count(); ++i) {
-    const Window unseen = own.range(i, 1);
+  for (size_t i = steps; i < text.count(); ++i) {
+    const Window unseen = text.range(i, 1);
     gain += session.forward(unseen, nullptr).kl - session.forward(unseen, &tuned).kl;
   }
   if (gain > 0) session.write(tuned, draft);

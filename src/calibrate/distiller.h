@@ -16,11 +16,11 @@ class Distiller {
   uint64_t disk_bytes() const;
 
   // In this order. `folder` is for scratch files.
-  void start(const std::filesystem::path& folder) const;
+  void start(const std::filesystem::path& folder, uint64_t seed, const RunOptions& run) const;
   void keep(const Block& block, const std::filesystem::path& folder) const;
   // Goes on from the last state that an earlier run saved. Writes the layers again if they now do
   // better on windows that no step has seen.
-  void run(const Draft& draft, uint64_t seed, const RunOptions& run) const;
+  void run(const Draft& draft, const RunOptions& run) const;
 
  private:
   class Session;

@@ -26,13 +26,14 @@ size_t Sample::sequences_asked_for() const {
   return settings_.samples ? *settings_.samples : kDefaultSamples;
 }
 
-Windows Sample::windows() const {
-  if (!windows_.ids.empty()) return windows_;
-  return own_windows(model_, shape_.sequences, shape_.length, settings_.seed, run_);
+const Windows& Sample::windows() const {
+  if (windows_.ids.empty())
+    windows_ = own_windows(model_, shape_.sequences, shape_.length, settings_.seed, run_);
+  return windows_;
 }
 
 void Sample::embed(HiddenStates& states) const {
-  const Windows all = windows();
+  const Windows& all = windows();
   for (const std::vector<size_t>& batch : batches_of(states.shape()))
     states.put(batch[0],
                model_.embed(all.range(batch[0], batch.size()), {batch.size(), all.length}));

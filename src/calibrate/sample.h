@@ -16,7 +16,7 @@ class Sample {
   const HiddenStates::Shape& shape() const { return shape_; }
   size_t sequences_asked_for() const;
 
-  Windows windows() const;
+  const Windows& windows() const;
   // Puts the embeddings of as many of the first windows as `states` holds.
   void embed(HiddenStates& states) const;
 
@@ -24,7 +24,7 @@ class Sample {
   const Model& model_;
   const Calibration& settings_;
   const RunOptions& run_;
-  Windows windows_;
+  mutable Windows windows_;
   HiddenStates::Shape shape_;
 };
 

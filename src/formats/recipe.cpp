@@ -27,13 +27,13 @@ void find_unknown_keys(const Json& object, const KeyGuide& guide, const std::str
                        std::map<std::string, std::string>& found) {
   if (!object.is_object()) return;
   std::vector<std::string_view> known = split(guide.keys, ' ');
-  for (const auto& inner : guide.inner) known.push_back(inner.first);
+  for (const auto& inner : guide.inner) known.push_back(inner.key);
   for (const auto& entry : object.get_ref<const Json::object_t&>()) {
     const std::string& key = entry.first;
     const auto inner = std::ranges::find_if(
-        guide.inner, [&](const auto& named) { return named.first == key || named.first == "*"; });
+        guide.inner, [&](const auto& named) { return named.key == key || named.key == "*"; });
     if (inner != guide.inner.end()) {
-      find_unknown_keys(entry.second, inner->second, fmt::format("{}{}.", place, key), found);
+      find_unknown_keys(entry.second, inner->guide, fmt::format("{}{}.", place, key), found);
     } else if (std::ranges::count(known, key) == 0 && !found.contains(key)) {
       const std::string_view meant = nearest_word(key, known);
       found[key] = place + key + (meant.empty() ? "" : fmt::format(" (did you mean {}?)", meant));
@@ -42,6 +42,8 @@ void find_unknown_keys(const Json& object, const KeyGuide& guide, const std::str
 }
 
 }  // namespace
+
+KeyGuide KeyGuide::table(KeyGuide entry) { return {"", {{"*", std::move(entry)}}}; }
 
 std::vector<std::string> unknown_keys(const Json& manifest, const KeyGuide& guide) {
   std::map<std::string, std::string> found;

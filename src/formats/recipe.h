@@ -61,12 +61,19 @@ struct Recipe {
 
 // The keys of an object in a manifest.
 struct KeyGuide {
+  struct Inner;
+
   std::string keys;  // with spaces between them
   // Keys that hold objects. Under the name "*" stands any key of the user's choice.
-  std::vector<std::pair<std::string, KeyGuide>> inner;
+  std::vector<Inner> inner;
 
   // An object whose keys are names, each with such an entry.
-  static KeyGuide table(KeyGuide entry) { return {"", {{"*", std::move(entry)}}}; }
+  static KeyGuide table(KeyGuide entry);
+};
+
+struct KeyGuide::Inner {
+  std::string key;
+  KeyGuide guide;
 };
 
 // The first place of each key that the guide lacks, as in "extra_config.mlp.bist", with

@@ -140,10 +140,10 @@ class Writing {
     Journal::Pieces finished = Journal::read(output.journal(), job_);
     if (!finished.empty() && files_are_there(plan_, output.partial())) return finished;
     if (fs::exists(output.scratch() / kProgressFile) && !Journal::is_of(output.journal(), job_)) {
-      warn(options_,
-           fmt::format("a calibration with other flags or another source was not finished; it is "
-                       "now {}. Delete that, or give it back its name to resume it",
-                       output.set_aside().string()));
+      warn(options_, fmt::format("a calibration with other flags, another source or another "
+                                 "version was not finished; it is "
+                                 "now {}. Delete that, or give it back its name to resume it",
+                                 output.set_aside().string()));
     }
     output.clear();
     return {};

@@ -47,7 +47,7 @@ void add_layer_config(const std::string& argument, Request& request) {
                                                      {"extra_config", entries}});
     for (std::string& place :
          unknown_keys({{"layer_config", entries}},
-                      {"", {{"layer_config", auto_round_format().keys().inner[0].second}}}))
+                      {"", {{"layer_config", auto_round_format().keys().inner[0].guide}}}))
       recipe.ignored_keys.push_back(std::move(place));
     layers.judge({});  // compiles its patterns
     for (Rule& rule : layers.rules) {

@@ -31,6 +31,7 @@ struct SparseShape {
   size_t outputs, inputs;
   bool fp8;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparisons with 0
   auto operator<=>(const SparseShape&) const = default;
 };
 
