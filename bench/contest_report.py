@@ -1,7 +1,7 @@
 """The contest's results as a Markdown table, and as an SVG plot of KL against time."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from typing import Any
 
 import report
@@ -15,21 +15,28 @@ COLOURS = ["#1f77b4", "#2ca02c", "#d62728", "#9467bd", "#8c564b"]
 WIDTH, HEIGHT, MARGIN = 760, 460, 60
 
 
+def machine_marks(results: Results) -> dict[str, str]:
+    """No mark for the machine of most rows, and daggers for the others."""
+    counts = Counter(record["machine"] for _, record in results)
+    return {machine: "†" * rank for rank, (machine, _) in enumerate(counts.most_common())}
+
+
 def table(results: Results) -> str:
+    marks = machine_marks(results)
+
+    def minutes(record: Record) -> str:
+        return f"{record['seconds'] / 60:.1f}{marks[record['machine']]}"
+
     def kl(record: Record, text: str) -> str:
         return f"{record[text]['kl_mean']:.4f} ± {record[text]['kl_mean_error']:.4f}"
 
     header = ["Method", "Setting", "CPU minutes", *(f"KL on {name}" for name in TEXTS.values())]
     rows = [
-        [row.method, row.setting, f"{record['seconds'] / 60:.1f}", *(kl(record, t) for t in TEXTS)]
+        [row.method, row.setting, minutes(record), *(kl(record, t) for t in TEXTS)]
         for row, record in results
     ]
-    names = defaultdict(list)
-    for row, record in results:
-        names[record["machine"]].append(f"`{row.name}`")
-    usual, *others = sorted(names, key=lambda machine: -len(names[machine]))
-    machines = [usual, *(f"{', '.join(names[machine])} on {machine}" for machine in others)]
-    return f"{report.table(header, rows)}\n\nMeasured on {'; '.join(machines)}."
+    machines = [f"{mark} on {machine}".strip() for machine, mark in marks.items()]
+    return f"{report.table(header, rows)}\n\nMeasured {'; '.join(machines)}."
 
 
 class Axis:
@@ -64,12 +71,13 @@ def plot(results: Results) -> str:
         parts.append(text(x.start - 6, y(tick) + 4, f"{tick:g}", "end"))
     parts.append(text(WIDTH / 2, HEIGHT - 16, "KL on WikiText-2 against CPU seconds", "middle"))
     settings = list(dict.fromkeys(row.setting for row, _ in results))
+    marks = machine_marks(results)
     for row, record in results:
         left, top = x(record["seconds"]), y(record["wikitext"]["kl_mean"])
         colour = COLOURS[settings.index(row.setting)]
         fill = "white" if row.is_peer else colour
         parts.append(f'<circle cx="{left}" cy="{top}" r="4" fill="{fill}" stroke="{colour}"/>')
-        label = f"{row.method.replace('`', '')}, {row.setting}"
+        label = f"{row.method.replace('`', '')}, {row.setting}{marks[record['machine']]}"
         parts.append(text(left + 7, top + 4, label, "start", colour))
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
     return "\n".join([f'{opening} font-family="sans-serif" font-size="11">', *parts, "</svg>\n"])
