@@ -94,7 +94,7 @@ def test_options_without_a_group_size_take_one_that_fits(bitpress, tmp_path, out
     budget = bitpress.quantize(source, out, *flags, "--dry-run")["budget"]
     assert set(budget["options"]) == {"W4G128-asym", "W4G64-asym", "float"}
     assert "float" in {choice["scheme"] for choice in budget["mix"]}
-    assert "--group-size 64" in bitpress.refusal(
+    assert "W4G64 to --options" in bitpress.refusal(
         source, out, "--avg-bits", 9, "--options", "W4G128"
     )
 

@@ -94,7 +94,9 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_stops_the_work(llama, out, tmp_path):
     code = f"import bitpress; bitpress.quantize('{llama}', '{out}', **{endless(tmp_path)})"
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
-    with subprocess.Popen([sys.executable, "-c", code], stderr=terminal) as child:
+    # A shell starts its background jobs with Ctrl-C ignored, and a child would inherit that.
+    command = ["env", "--default-signal=INT", sys.executable, "-c", code]
+    with subprocess.Popen(command, stderr=terminal) as child:
         try:
             shown = b""
             while b"calibrating" not in shown:

@@ -440,7 +440,7 @@ BAD = {
     "c4.json.gz": (gzip.compress(GOOD.encode()), "is a gzip archive; unpack it"),
     "train.parquet": (b"PAR1\x15\x04\x15\x00", "is a Parquet file; export it as JSONL"),
     "table.csv": ("id,text\n1,fine\n", "is a table"),
-    "chat.jsonl": (GOOD + '{"messages": []}', "line 3: the record is a conversation; render its"),
+    "chat.jsonl": (GOOD + '{"messages": []}', "line 3: the record is a conversation, which"),
     "field.jsonl": (GOOD + '{"content": "a"}', "line 3: the record has only `content`"),
     "null.jsonl": (GOOD + '{"text": null}', "line 3: `text` is null"),
     "unclosed.jsonl": (GOOD + '{"text": "a"\n' + GOOD, "line 3: the record is not valid JSON"),
