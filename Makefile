@@ -6,6 +6,9 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 600
 CXX_FILES = $(shell find include src tests bench python example -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
+# Otherwise every process of the tests compiles PyTorch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: all demo wheel test test-install test-vllm gpu-check fuzz sanitize bench lint format clean unit-tests
 
 all: build/CMakeCache.txt
@@ -34,7 +37,7 @@ wheel: build/CMakeCache.txt $(VENV)/.ready
 
 test: unit-tests wheel
 	build/bin/unit_tests --gtest_brief=1
-	$(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
 
 test-install: all wheel
 	$(VENV)/bin/pytest -q tests/install

@@ -46,21 +46,30 @@ void ThreadPool::run(size_t count, const Task& task) {
     task_ = &task;
     count_ = count;
     next_ = 0;
-    busy_ = threads_.size();
+    open_ = true;
     ++round_;
   }
   changed_.notify_all();
   drain(0);
+  {  // On a busy machine a worker may be slow to get a core. The round does not wait for it.
+    const std::lock_guard lock(mutex_);
+    open_ = false;
+  }
   wait_until(mutex_, changed_, [this] { return busy_ == 0; });
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
 void ThreadPool::serve(size_t worker) {
-  for (size_t seen = 0;; ++seen) {
+  for (size_t seen = 0;;) {
     wait_until(mutex_, changed_, [&] { return round_ != seen; });
+    std::unique_lock lock(mutex_);
     if (stopping_) return;
+    seen = round_;
+    if (!open_) continue;
+    ++busy_;
+    lock.unlock();
     drain(worker);
-    const std::lock_guard lock(mutex_);
+    lock.lock();
     if (--busy_ == 0) changed_.notify_all();
   }
 }

@@ -37,6 +37,7 @@ class ThreadPool {
   std::atomic<size_t> round_ = 0;
   std::atomic<size_t> busy_ = 0;
   std::exception_ptr error_;
+  bool open_ = false;  // workers may still join the round
   bool stopping_ = false;
 };
 
