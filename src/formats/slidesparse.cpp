@@ -67,6 +67,32 @@ Json layer_result(const SparseSettings& settings, const Layer& layer) {
       {"original_shape", shape}, {"final_shape", parts[0].shape}, {"stages", std::move(stages)}};
 }
 
+// Fills the empty lists of layers in a report's text. As one tree, a large MoE's would take a
+// gigabyte.
+std::string with_layers(std::string_view outline, const SparseSettings& settings,
+                        const std::vector<SparseShard>& shards) {
+  constexpr std::string_view kList = "\n      \"layers\": [";
+  constexpr std::string_view kNewLine = "\n        ";
+  constexpr size_t kAmpleEntry = 2048;
+  size_t size = outline.size();
+  for (const SparseShard& shard : shards) size += shard.layers.size() * kAmpleEntry;
+  std::string text;
+  text.reserve(size);
+  for (const SparseShard& shard : shards) {
+    const size_t inside = outline.find(kList) + kList.size();
+    text += outline.substr(0, inside);
+    outline.remove_prefix(inside);
+    for (const Layer* layer : shard.layers) {
+      const Json entry{{"key", layer->name}, {"result", layer_result(settings, *layer)}};
+      text += kNewLine;
+      for (const char c : dump_json(entry)) text += c == '\n' ? kNewLine : std::string_view(&c, 1);
+      text += layer == shard.layers.back() ? "\n      " : ",";
+    }
+  }
+  text += outline;
+  return text;
+}
+
 bool has_stage(const Json& entry, std::string_view name) {
   const Json& stages = member(member(entry, "result"), "stages");
   return std::any_of(stages.begin(), stages.end(),
@@ -196,8 +222,9 @@ Json sparse_config(const SparseSettings& settings) {
   return config;
 }
 
-Json sparse_report(const SparseSettings& settings, const std::string& input,
-                   const std::string& output, const std::vector<SparseShard>& shards) {
+std::string sparse_report(const SparseSettings& settings, const std::string& input,
+                          const std::string& output, const std::vector<SparseShard>& shards,
+                          const std::string& elapsed_time) {
   Json report{{"input_dir", input}, {"output_dir", output}, {"config", pattern_json(settings.run)}};
   add_settings(settings, report);
   report["use_real_cusparselt"] =
@@ -206,19 +233,15 @@ Json sparse_report(const SparseSettings& settings, const std::string& input,
   size_t processed = 0;
   size_t skipped = 0;
   for (const SparseShard& shard : shards) {
-    Json layers = Json::array();
-    for (const Layer* layer : shard.layers) {
-      layers.push_back({{"key", layer->name}, {"result", layer_result(settings, *layer)}});
-    }
-    files.push_back(
-        {{"file", shard.file}, {"layers", std::move(layers)}, {"skipped", shard.skipped}});
+    files.push_back({{"file", shard.file}, {"layers", Json::array()}, {"skipped", shard.skipped}});
     processed += shard.layers.size();
     skipped += shard.skipped.size();
   }
   report["files"] = std::move(files);
   report["total_layers_processed"] = processed;
   report["total_layers_skipped"] = skipped;
-  return report;
+  report["elapsed_time"] = elapsed_time;
+  return with_layers(dump_json(report), settings, shards);
 }
 
 }  // namespace bitpress

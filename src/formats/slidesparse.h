@@ -50,9 +50,10 @@ struct SparseShard {
 };
 
 Json sparse_config(const SparseSettings& settings);
-// Without its last key, elapsed_time. Only for layers whose patterns are measured as they are
-// written: a run that finds a fault does not finish.
-Json sparse_report(const SparseSettings& settings, const std::string& input,
-                   const std::string& output, const std::vector<SparseShard>& shards);
+// The file's text, which ends with `elapsed_time`. Only for layers whose patterns are measured as
+// they are written: a run that finds a fault does not finish.
+std::string sparse_report(const SparseSettings& settings, const std::string& input,
+                          const std::string& output, const std::vector<SparseShard>& shards,
+                          const std::string& elapsed_time);
 
 }  // namespace bitpress

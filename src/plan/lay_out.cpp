@@ -146,9 +146,9 @@ void add_side_files(Plan& plan) {
 
 // The time taken has a fixed width, so that the plan knows the file's size.
 void add_sparse_manifests(Plan& plan, const std::string& input, const std::string& output) {
-  Json report = sparse_report(*plan.sparse, input, output, sparse_shards(plan));
-  report["elapsed_time"] = std::string(kClockWidth - 2, '0');
-  add_document(plan, std::string(kSparseReportFile), report);
+  const std::string no_time(kClockWidth - 2, '0');
+  add_text(plan, std::string(kSparseReportFile),
+           sparse_report(*plan.sparse, input, output, sparse_shards(plan), no_time));
   OutputFile& file = plan.files.back();
   file.clock_at = file.head.rfind('"') + 1 - kClockWidth;
   add_document(plan, std::string(kSparseConfigFile), sparse_config(*plan.sparse));
