@@ -12,7 +12,7 @@ Results = list[tuple[Row, Record]]
 
 TEXTS = {"wikitext": "WikiText-2", "code": "Python code"}
 COLOURS = ["#1f77b4", "#2ca02c", "#d62728", "#9467bd", "#8c564b"]
-WIDTH, HEIGHT, MARGIN = 760, 460, 60
+WIDTH, HEIGHT, MARGIN, LABELS_WIDTH = 860, 460, 60, 260
 
 
 def machine_marks(results: Results) -> dict[str, str]:
@@ -56,7 +56,7 @@ class Axis:
 
 
 def plot(results: Results) -> str:
-    x = Axis([record["seconds"] for _, record in results], MARGIN, WIDTH - 2 * MARGIN)
+    x = Axis([record["seconds"] for _, record in results], MARGIN, WIDTH - LABELS_WIDTH)
     y = Axis([record["wikitext"]["kl_mean"] for _, record in results], HEIGHT - MARGIN, 20)
 
     def text(left: float, top: float, words: str, anchor: str, colour: str = "#444") -> str:
@@ -72,12 +72,16 @@ def plot(results: Results) -> str:
     parts.append(text(WIDTH / 2, HEIGHT - 16, "KL on WikiText-2 against CPU seconds", "middle"))
     settings = list(dict.fromkeys(row.setting for row, _ in results))
     marks = machine_marks(results)
-    for row, record in results:
+    # The points crowd, so their labels stand in a column, in the order of their KL.
+    by_kl = sorted(results, key=lambda result: result[1]["wikitext"]["kl_mean"])
+    for rank, (row, record) in enumerate(by_kl):
         left, top = x(record["seconds"]), y(record["wikitext"]["kl_mean"])
         colour = COLOURS[settings.index(row.setting)]
         fill = "white" if row.is_peer else colour
+        level = round(y.start + (rank + 0.5) / len(results) * (y.end - y.start), 1)
+        parts.append(f'<path d="M{left} {top}L{x.end + 10} {level}" stroke="{colour}40"/>')
         parts.append(f'<circle cx="{left}" cy="{top}" r="4" fill="{fill}" stroke="{colour}"/>')
         label = f"{row.method.replace('`', '')}, {row.setting}{marks[record['machine']]}"
-        parts.append(text(left + 7, top + 4, label, "start", colour))
+        parts.append(text(x.end + 14, level + 4, label, "start", colour))
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
     return "\n".join([f'{opening} font-family="sans-serif" font-size="11">', *parts, "</svg>\n"])
