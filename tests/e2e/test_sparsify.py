@@ -359,3 +359,12 @@ def test_a_slid_checkpoint_without_its_manifests_is_refused(bitpress, llama, out
     for name in ("slidesparse_config.json", "conversion_report.json"):
         (out / name).unlink()
     assert "conversion_report.json" in bitpress.error("verify", out)
+
+
+def test_the_report_lists_each_layer_under_its_shard(sparsify, llama, out):
+    sparsify(llama, out, "--pattern", "2:8", "--max-shard-size", "20KB")
+    shard_of = read_json(out / "model.safetensors.index.json")["weight_map"]
+    files = read_json(out / REPORT)["files"]
+    listed = {layer["key"]: file["file"] for file in files for layer in file["layers"]}
+    assert listed == {name: shard_of[name] for name in weights_of(read_tensors(llama))}
+    assert not all(file["layers"] for file in files)  # the embedding's shard has none
