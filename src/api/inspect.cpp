@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "api/tally.h"
+#include "base/run.h"
+#include "io/hub.h"
 #include "plan/runtimes.h"
 
 namespace bitpress {
@@ -41,8 +43,15 @@ Inspection inspect_source(const Source& source) {
 }
 
 Inspection inspect(const std::string& model, const InspectOptions& options) {
-  return with_file_errors(
-      [&] { return inspect_source(*open_source(model, options.component, options)); });
+  return with_file_errors([&] {
+    const bool stream = !fs::exists(model);  // a hub id's weights stay on the hub
+    try {
+      return inspect_source(*open_source(model, options.component, options, stream));
+    } catch (const CannotStream&) {
+      warn(options, model + ": the server gives only whole files, so the weights are downloaded");
+      return inspect_source(*open_source(model, options.component, options));
+    }
+  });
 }
 
 }  // namespace bitpress

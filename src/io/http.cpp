@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
@@ -81,6 +82,23 @@ bool is_retryable(CURLcode code, long status) {
   }
 }
 
+// A RateLimit header lists quotas, each with the requests that remain and the seconds until it is
+// renewed: `"api";r=0;t=55, "resolvers";r=12;t=200`. Gives the wait for those that are used up.
+int64_t rate_limit_wait(std::string_view header) {
+  int64_t wait = 0;
+  for (const std::string_view quota : split(header, ',')) {
+    std::map<std::string_view, uint32_t> parameters;
+    for (const std::string_view parameter : split(quota, ';')) {
+      const std::vector<std::string_view> sides = split(parameter, '=');
+      const std::string_view digits = trim(sides.back());
+      std::from_chars(digits.data(), digits.data() + digits.size(), parameters[trim(sides[0])]);
+    }
+    if (parameters.contains("t") && parameters["r"] == 0)
+      wait = std::max(wait, int64_t{parameters["t"]} + 1);  // the server has rounded it
+  }
+  return wait;
+}
+
 std::string url_part(CURLU* url, CURLUPart part) {
   char* text = nullptr;
   if (curl_url_get(url, part, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return "";
@@ -101,8 +119,11 @@ std::string HttpResponse::describe() const {
 
 int64_t HttpResponse::retry_after() const {
   const std::string value = header("retry-after");
-  if (is_number(value)) return std::strtoll(value.c_str(), nullptr, 10);
-  return std::max<int64_t>(0, curl_getdate(value.c_str(), nullptr) - std::time(nullptr));
+  const int64_t asked = is_number(value)
+                            ? std::strtoll(value.c_str(), nullptr, 10)
+                            : curl_getdate(value.c_str(), nullptr) - std::time(nullptr);
+  // RateLimit comes with every response, whatever went wrong.
+  return std::max(asked, status == 429 ? rate_limit_wait(header("ratelimit")) : 0);
 }
 
 HttpClient::HttpClient(const std::string& home_url, std::string token, std::string ca_bundle,
@@ -178,6 +199,11 @@ HttpResponse HttpClient::exchange(const HttpRequest& request, bool authorize, st
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   const CURLcode code = curl_easy_perform(curl);
   if (code != CURLE_OK) transfer.response.error = curl_easy_strerror(code);
+  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+    transfer.response.error +=
+        fmt::format(", by the certificates in {}; CURL_CA_BUNDLE or SSL_CERT_FILE names others",
+                    ca_bundle_.empty() ? "libcurl's default place" : ca_bundle_);
+  }
   transfer.response.retryable = is_retryable(code, transfer.response.status);
   char* target = nullptr;
   if (code == CURLE_OK) curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &target);

@@ -23,7 +23,7 @@ struct HttpResponse {
   std::string header(const std::string& name) const;  // "" when absent
   // The error, or else the status, for a message.
   std::string describe() const;
-  // The wait that Retry-After asks for, in seconds; 0 when there is none.
+  // The wait that Retry-After or a 429's RateLimit asks for, in seconds; 0 when there is none.
   int64_t retry_after() const;
 };
 

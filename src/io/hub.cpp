@@ -43,6 +43,10 @@ Snapshot fetch(const HubId& id, const RunOptions& run, bool stream) {
   HubListing& listing = connection->listing;
   try {
     listing = api.list(/*patient=*/!cached);
+  } catch (const TokenRefused& error) {
+    if (!cached) throw;
+    warn(run, fmt::format("{}. Using the cached commit {}", error.what(), cached->substr(0, 7)));
+    return {cache.snapshot(*cached)};
   } catch (const Error&) {
     if (!cached) throw;
     warn(run, fmt::format("{}: {} gives no listing; using the cached commit {}", id.text(),

@@ -4,6 +4,7 @@
 #include <map>
 #include <string_view>
 
+#include "bitpress/error.h"
 #include "bitpress/run.h"
 #include "io/file.h"
 
@@ -15,6 +16,12 @@ constexpr size_t kHubConnections = 8;
 struct Snapshot {
   std::filesystem::path folder;
   std::map<std::string, std::shared_ptr<const RemoteFile>> remote;  // files that it lacks
+};
+
+// The server gives only whole files, so none can be streamed.
+class CannotStream : public Error {
+ public:
+  using Error::Error;
 };
 
 // Whether `text` has the form org/name[@revision] or name[@revision].

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "io/hub.h"
 
 namespace bitpress {
 namespace {
@@ -17,8 +18,9 @@ namespace {
 constexpr int kListingTries = 4;
 constexpr int kFileTries = 7;
 constexpr double kFirstWait = 0.25;   // seconds; doubles with each failure
-constexpr double kLongestWait = 300;  // the window of the hub's rate limit
+constexpr double kLongestWait = 301;  // just over the window of the hub's rate limit
 constexpr size_t kLargestListing = 64 << 20;
+constexpr uint64_t kLargestDownload = 50'000'000'000;  // larger files need the Xet protocol
 
 bool is_refusal(const HttpResponse& response) {
   return response.status == 401 || response.status == 403 || response.status == 404;
@@ -127,6 +129,14 @@ void HubApi::download(const HubListing& listing, const HubFile& file, const File
   }
 }
 
+void HubApi::check_downloadable(const HubFile& file) const {
+  if (file.size.value_or(0) <= kLargestDownload) return;
+  fail(
+      "{}: {} is {}, and the hub serves no file over 50 GB by plain download; fetch the model with "
+      "`hf download {} --revision {}`, which fills the same cache, and run this again",
+      id_.text(), file.name, format_bytes(*file.size), id_.repo, id_.revision);
+}
+
 HttpResponse HubApi::request_rest(const HubListing& listing, const HubFile& file,
                                   const File& target, const OnBytes& on_bytes) {
   uint64_t position = target.size();
@@ -174,8 +184,8 @@ void HubApi::read(const HubListing& listing, const HubFile& file, uint64_t offse
     const std::string range = fmt::format("bytes {}-{}/{}", offset, end - 1, *file.size);
     const auto take = [&](const HttpResponse& response, std::string_view piece) {
       if (response.status != 206 && data.size() != file.size)
-        fail("{}: {} does not serve parts of files; leave out --stream", id_.text(),
-             settings_.endpoint);
+        throw CannotStream(fmt::format("{}: {} does not serve parts of files; leave out --stream",
+                                       id_.text(), settings_.endpoint));
       if (piece.size() > data.size() ||
           (response.status == 206 && response.header("content-range") != range))
         fail_unsafe("range for " + file.name, response.header("content-range"));
@@ -193,6 +203,7 @@ void HubApi::read(const HubListing& listing, const HubFile& file, uint64_t offse
     stores_[file.name] = response.ok() ? response.url : "";
     lock.unlock();
     if (data.empty()) return;
+    if (response.status == 400) check_downloadable(file);  // a store may refuse even its parts
     if (response.ok()) response.error = fmt::format("it ends at byte {} of {}", offset, end);
     response.retryable |= response.status / 100 == 2 || !store.empty() ||
                           (response.status == 403 && response.elsewhere);
@@ -227,7 +238,29 @@ void HubApi::pause(double seconds) const {
   if (cancelled_) fail("{}: the download was cancelled", id_.text());
 }
 
+void HubApi::check_account(const HttpResponse& response) const {
+  if (response.status == 429) {
+    const int64_t wait = response.retry_after();
+    fail("{}: the rate limit of {} is used up (HTTP 429); run the same command again {}{}",
+         id_.text(), settings_.endpoint,
+         wait > 0 ? fmt::format("in {} s", wait) : "in a few minutes",
+         settings_.token.empty() ? ", or set HF_TOKEN, which raises the limit" : "");
+  }
+  // A missing model gets a 401 too, often with the same X-Error-Code. Only the message differs.
+  const std::string reason = lower(response.header("x-error-message"));
+  if (response.status == 401 && !response.elsewhere && !settings_.token.empty() &&
+      (contains(reason, "invalid credentials") ||
+       (contains(reason, "token") && contains(reason, "expired")))) {
+    throw TokenRefused(
+        fmt::format("{0}: the token in {1} is invalid or has expired; make a new one at "
+                    "{2}/settings/tokens, or "
+                    "for a public model set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+                    id_.text(), settings_.token_source, settings_.endpoint));
+  }
+}
+
 void HubApi::fail_listing(const HttpResponse& response) {
+  check_account(response);
   if (!is_refusal(response)) {
     fail(
         "{}: no such local file or folder, and cannot reach {} ({}); check the path, the network "
@@ -251,6 +284,7 @@ void HubApi::fail_listing(const HttpResponse& response) {
 
 void HubApi::fail_request(const HubListing& listing, const std::string& name,
                           const HttpResponse& response) const {
+  check_account(response);
   if (!is_refusal(response)) {
     fail("{}: cannot download {} ({}); run the same command again to resume", id_.text(), name,
          response.describe());

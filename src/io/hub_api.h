@@ -35,6 +35,12 @@ class FileRefused : public Error {
   using Error::Error;
 };
 
+// The hub does not accept the token, whatever is asked for.
+class TokenRefused : public Error {
+ public:
+  using Error::Error;
+};
+
 // Told how many bytes of a file are on the disk.
 using OnBytes = std::function<void(uint64_t)>;
 
@@ -53,7 +59,10 @@ class HubApi {
   void download(const HubListing& listing, const HubFile& file, const File& target,
                 const OnBytes& on_bytes);
 
-  // Reads a part of a file whose size is known.
+  // Fails for a file that the hub does not serve whole, so that nothing is fetched in vain.
+  void check_downloadable(const HubFile& file) const;
+
+  // Reads a part of a file whose size is known. May throw CannotStream.
   void read(const HubListing& listing, const HubFile& file, uint64_t offset, std::span<char> data);
 
   // Makes the calls in progress on other threads fail soon.
@@ -69,6 +78,8 @@ class HubApi {
   // Waits before the next try, or returns false if there is to be none.
   bool back_off(const HttpResponse& response, int failures, int tries) const;
 
+  // Fails if the cause lies with the user's token or rate limit, and not with the model.
+  void check_account(const HttpResponse& response) const;
   [[noreturn]] void fail_listing(const HttpResponse& response);
   [[noreturn]] void fail_request(const HubListing& listing, const std::string& name,
                                  const HttpResponse& response) const;

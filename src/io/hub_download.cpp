@@ -123,6 +123,7 @@ struct Download {
     uint64_t done = 0;
     for (const auto& [file, refused] : files) {
       if (refused) continue;
+      if (!is_cached(file)) api.check_downloadable(file);
       total += file.size.value_or(0);
       done += counted[file.name] = bytes_on_disk(file);
     }

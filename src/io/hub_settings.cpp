@@ -52,15 +52,30 @@ int timeout(const char* name, int fallback) {
   return seconds > 0 ? static_cast<int>(std::clamp(seconds, 1.0, kLongest)) : fallback;
 }
 
-std::string find_token(const fs::path& home) {
-  if (is_true(setting({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) return "";
-  std::string token = setting({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+void find_token(const fs::path& home, HubSettings& settings) {
+  if (is_true(setting({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) return;
+  settings.token_source = setting({"HF_TOKEN"}).empty() ? "HUGGING_FACE_HUB_TOKEN" : "HF_TOKEN";
+  std::string token = setting({settings.token_source.c_str()});
   if (trim(token).empty()) {
-    std::ifstream file(expand(setting({"HF_TOKEN_PATH"}, home / "token")));
+    settings.token_source = expand(setting({"HF_TOKEN_PATH"}, home / "token"));
+    std::ifstream file(settings.token_source);
     std::getline(file, token, '\0');
   }
   std::erase_if(token, [](char c) { return c == '\r' || c == '\n'; });
-  return std::string(trim(token));
+  settings.token = trim(token);
+}
+
+// The wheel's libcurl knows only the place that the system which built it has for certificates.
+std::string system_ca_bundle() {
+  for (const char* bundle : {
+           "/etc/pki/tls/certs/ca-bundle.crt",    // Fedora, RHEL
+           "/etc/ssl/ca-bundle.pem",              // SUSE
+           "/etc/ssl/certs/ca-certificates.crt",  // Debian, Ubuntu, Arch
+           "/etc/ssl/cert.pem",                   // Alpine
+       }) {
+    if (std::error_code absent; fs::exists(bundle, absent)) return bundle;
+  }
+  return "";
 }
 
 }  // namespace
@@ -73,13 +88,9 @@ HubSettings HubSettings::from_environment() {
       fs::absolute(expand(setting({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub")));
   settings.endpoint = setting({"HF_ENDPOINT"}, "https://huggingface.co");
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
-  settings.token = find_token(home);
-  settings.ca_bundle = setting({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"});
-  // The wheel's libcurl knows only the place that the system which built it has for them.
-  for (const char* bundle : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
-    if (std::error_code absent; settings.ca_bundle.empty() && fs::exists(bundle, absent))
-      settings.ca_bundle = bundle;
-  }
+  find_token(home, settings);
+  settings.ca_bundle =
+      setting({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}, system_ca_bundle());
   settings.offline = is_true(setting({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   settings.metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT", settings.metadata_timeout);
   settings.download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);

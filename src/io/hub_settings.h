@@ -10,6 +10,7 @@ struct HubSettings {
   std::filesystem::path cache;  // absolute
   std::string endpoint;         // no trailing slash
   std::string token;            // may be empty
+  std::string token_source;     // the variable or the file that holds it
   std::string ca_bundle;        // may be empty
   bool offline = false;
   int metadata_timeout = 10;  // seconds

@@ -32,7 +32,9 @@ std::shared_ptr<const RemoteFile> open_one(const std::shared_ptr<HubConnection>&
   if (const std::string head = cache.head(commit, name); head.size() > sizeof(uint64_t))
     return as_remote(hub, {name, "", first_number(head)}, head.substr(sizeof(uint64_t)));
   const HubFile file = hub->api.describe(hub->listing, name);
-  if (!file.size) fail_file(name, "the hub does not give its size; leave out --stream");
+  if (!file.size)
+    throw CannotStream("the hub does not give its size; leave out --stream", Error::Kind::Failure,
+                       name);
   std::string start;
   const auto extend = [&](uint64_t wanted) {
     const size_t known = start.size();

@@ -5,6 +5,7 @@ Like the real one it serves small files itself, and redirects weights to a store
 
 import hashlib
 import json
+import ssl
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -43,7 +44,9 @@ def etag_of(name, content):
 
 
 class MockHub:
-    def __init__(self):
+    def __init__(self, certificate=None):
+        """With `certificate`, a PEM file that holds its key too, it speaks HTTPS."""
+        self.certificate = certificate
         self.commits = {}  # commit -> name -> content
         self.refs = {}
         self.requests = []
@@ -51,11 +54,13 @@ class MockHub:
         self.faults = defaultdict(list)
         self.refused = {}  # name -> reply to every request for it
         self.etags = {}  # name -> etag to claim
+        self.sizes = {}  # name -> size to claim, for a large file
         self.error_codes = True  # mirrors send no X-Error-Code
         self.ranges = True
         self.store_sends_back = False  # the store redirects to the hub again
         self._servers = [self._start("hub"), self._start("store")]
-        self.url, self.store_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
+        scheme = "https" if certificate else "http"
+        self.url, self.store_url = (f"{scheme}://127.0.0.1:{s.server_port}" for s in self._servers)
 
     def publish(self, files, ref="main"):
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
@@ -102,6 +107,10 @@ class MockHub:
             request_queue_size = 32
 
         server = Server(("127.0.0.1", 0), Handler)
+        if self.certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self.certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         return server
 
@@ -141,6 +150,7 @@ class MockHub:
         content = self.commits[commit].get(name)
         if content is None:
             return self._error(404, "EntryNotFound")
+        size = self.sizes.get(name, len(content))
         etag = f'"{self.etags.get(name, etag_of(name, content))}"'
         headers = {"X-Repo-Commit": commit, "ETag": etag}
         if request.server == "store":
@@ -148,11 +158,11 @@ class MockHub:
                 return Reply(302, {"Location": f"{self.url}/back{path}"})
             headers = {"ETag": '"of-the-store"'}
         elif is_large(name) and not path.startswith("/back"):
-            linked = {"X-Linked-Etag": etag, "X-Linked-Size": str(len(content))}
+            linked = {"X-Linked-Etag": etag, "X-Linked-Size": str(size)}
             return Reply(302, {"Location": self.store_url + path, "X-Repo-Commit": commit} | linked)
         if not (request.range and self.ranges):
             return Reply(200, headers, content)
         first, _, last = request.range.removeprefix("bytes=").partition("-")
         start, end = int(first), int(last) + 1 if last else len(content)
-        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         return Reply(206, headers, content[start:end])

@@ -55,6 +55,7 @@ class User:
     """Runs bitpress with a cache of its own."""
 
     def __init__(self, hub, folder):
+        self.command = "verify"  # which downloads the weights
         self.folder = folder
         self.cache = folder / "home/hub"
         self.repo = self.cache / "models--org--name"
@@ -63,7 +64,7 @@ class User:
         self.env |= {"HF_HOME": str(folder / "home"), "HF_ENDPOINT": hub.url, "no_proxy": "*"}
 
     def run(self, model, env):
-        command = [BINARY.resolve(), "inspect", model, "--json"]
+        command = [BINARY.resolve(), self.command, model, "--json"]
         return subprocess.run(
             command, env=self.env | env, cwd=self.folder, capture_output=True, text=True, timeout=60
         )
@@ -360,3 +361,111 @@ def test_commit_that_leaves_the_cache_is_refused(hub, user):
     hub.commits["../../../out"] = MODEL
     assert "invalid commit" in user.fails()
     assert not list(user.folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("step", "header", "wait"),
+    [
+        (("GET", "listing"), '"api";r=0;t=1', 2),
+        (("GET", WEIGHTS), '"api";r=40;t=280, "resolvers"; t=2; r=0', 3),
+    ],
+)
+def test_the_wait_in_a_ratelimit_header_is_kept(hub, user, step, header, wait):
+    policy = '"fixed window";"api";q=500;w=300'
+    hub.faults[step] = [answer(429, {"RateLimit": header, "RateLimit-Policy": policy})]
+    start = time.monotonic()
+    assert f"trying again in {wait} s" in user.succeeds()
+    assert time.monotonic() - start >= wait
+
+
+@pytest.mark.parametrize(
+    ("status", "header"), [(503, '"api";r=0;t=280'), (429, '"api";r=9;t=280'), (429, ";=,t=x;r")]
+)
+def test_a_ratelimit_header_that_is_not_the_cause_is_ignored(hub, user, status, header):
+    hub.faults["GET", "listing"] = [answer(status, {"RateLimit": header})]
+    assert "trying again" not in user.succeeds()
+
+
+def test_a_lasting_rate_limit_is_named(hub, user):
+    hub.faults["GET", "listing"] = [answer(429)] * 4
+    message = user.fails()
+    assert "rate limit" in message and "HF_TOKEN" in message and "cannot reach" not in message
+
+
+INVALID_TOKEN = {"X-Error-Message": "Invalid credentials in Authorization header"}
+EXPIRED_TOKEN = {"X-Error-Message": 'User Access Token "ci" is expired'}
+
+
+@pytest.mark.parametrize(
+    "headers", [INVALID_TOKEN, EXPIRED_TOKEN | {"X-Error-Code": "RepoNotFound"}]
+)
+def test_an_expired_token_is_told_from_a_missing_model(hub, user, headers):
+    hub.faults["GET", "listing"] = [answer(401, headers)]
+    message = user.fails(HF_TOKEN="secret")
+    assert "token in HF_TOKEN" in message and "expired" in message
+    assert "no such model" not in message and "secret" not in message
+    assert "no such model" in user.fails("nobody/nothing", HF_TOKEN="secret")
+
+
+def test_a_token_that_expires_midway_loses_no_side_file(hub, user):
+    hub.publish(MODEL | {"README.md": b"text"})
+    (user.folder / "token").write_text("stored")
+    hub.faults["HEAD", "README.md"] = [answer(401, INVALID_TOKEN)]
+    assert f"token in {user.folder}/token" in user.fails(HF_TOKEN_PATH=f"{user.folder}/token")
+    user.succeeds()
+    assert "README.md" in user.snapshot()
+
+
+def test_an_expired_token_is_a_warning_if_the_model_is_cached(hub, user):
+    user.succeeds()
+    hub.faults["GET", "listing"] = [answer(401, EXPIRED_TOKEN)]
+    warning = user.succeeds(HF_TOKEN="secret")
+    assert "expired" in warning and "cached" in warning
+
+
+@pytest.mark.parametrize(("files", "name"), [(MODEL, WEIGHTS), (SHARDED, SHARDS[1])])
+def test_a_file_over_50_gb_is_refused_before_any_weights_are_fetched(hub, user, files, name):
+    hub.publish(files)
+    hub.sizes[name] = 50_000_000_001
+    hub.faults["GET", name] = [answer(400)]
+    message = user.fails()
+    assert all(part in message for part in (name, "over 50 GB", f"hf download {REPO}"))
+    assert {request.name for request in hub.downloads()} <= {INDEX}
+
+
+def test_a_file_over_50_gb_is_named_when_its_parts_are_refused_too(hub, user):
+    hub.sizes[WEIGHTS] = 400_000_000_000
+    hub.faults["GET", WEIGHTS] = [answer(400)]
+    user.command = "inspect"
+    assert "over 50 GB" in user.fails()
+
+
+@pytest.fixture
+def tls_hub(tmp_path):
+    """With a certificate that it signed itself."""
+    pem = tmp_path / "hub.pem"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=hub -keyout - -addext"
+    made = subprocess.run(
+        [*request.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True
+    )
+    pem.write_bytes(made.stdout)
+    server = MockHub(pem)
+    server.publish(MODEL)
+    yield server
+    server.close()
+
+
+UNSET_CERTIFICATES = dict.fromkeys(["CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"], "")
+
+
+@pytest.mark.skipif(not Path("/etc/debian_version").exists(), reason="needs Debian's certificates")
+def test_debians_certificates_are_found_without_libcurls_help(tls_hub, tmp_path):
+    message = User(tls_hub, tmp_path).fails(**UNSET_CERTIFICATES)
+    assert "/etc/ssl/certs/ca-certificates.crt" in message and "SSL_CERT_FILE" in message
+
+
+def test_named_certificates_replace_the_systems(tls_hub, tmp_path):
+    user = User(tls_hub, tmp_path)
+    absent = str(tmp_path / "absent.pem")
+    assert absent in user.fails(**UNSET_CERTIFICATES | {"SSL_CERT_FILE": absent})
+    user.succeeds(**UNSET_CERTIFICATES | {"SSL_CERT_FILE": str(tls_hub.certificate)})

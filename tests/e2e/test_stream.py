@@ -89,3 +89,25 @@ def test_refusals(online, hub, shards, out):
     )
     hub.ranges = False
     assert "leave out --stream" in online.refusal(REPO, out, "--stream")
+
+
+@pytest.mark.parametrize("source", ["llama", "sharded_llama", "quantized"])
+def test_inspect_reads_only_headers(online, hub, request, source):
+    folder = request.getfixturevalue(source)
+    files = contents(folder)
+    hub.publish(files)
+    done = online.run("inspect", REPO, "--json")
+    assert (done.stdout, done.stderr) == (online.run("inspect", folder, "--json").stdout, "")
+    reads = [read for read in hub.downloads() if read.name.endswith(".safetensors")]
+    assert reads and all(read.range for read in reads)
+    for read in reads:
+        header_end = 8 + int.from_bytes(files[read.name][:8], "little")
+        assert int(read.range.partition("-")[2]) < header_end
+    assert online.json("verify", REPO) == online.json("verify", folder)  # which needs the rest
+
+
+def test_inspect_downloads_from_a_server_without_ranges(online, hub, shards, sharded_llama):
+    hub.ranges = False
+    done = online.run("inspect", REPO, "--json")
+    assert done.stdout == online.run("inspect", sharded_llama, "--json").stdout
+    assert "only whole files" in done.stderr
