@@ -11,6 +11,7 @@
 
 #include <chrono>
 
+#include "cli/printable.h"
 #include "cli/program.h"
 
 namespace nb = nanobind;
@@ -18,10 +19,13 @@ using namespace bitpress;
 
 namespace {
 
-// Names of files need not be UTF-8, and so neither need messages.
+// Names of files need not be UTF-8.
 nb::str as_text(const std::string& bytes) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
+
+// Python prints a warning or an uncaught error as it is.
+nb::str as_message(const std::string& message) { return as_text(cli::printable(message)); }
 
 nb::object error_class(const char* name) {
   return nb::module_::import_("bitpress._errors").attr(name);
@@ -40,7 +44,9 @@ auto in_python(const Call& call) {
     };
     std::string message = nb::str(error.value()).c_str();
     const std::string file = field("file");
-    if (!file.empty() && message.starts_with(file + ": ")) message.erase(0, file.size() + 2);
+    for (const std::string& prefix : {file + ": ", cli::printable(file) + ": "}) {
+      if (!file.empty() && message.starts_with(prefix)) message.erase(0, prefix.size());
+    }
     throw Error(
         message,
         error.matches(error_class("UsageError")) ? Error::Kind::Usage : Error::Kind::Failure, file,
@@ -97,7 +103,7 @@ std::string call(const std::vector<nb::bytes>& given, nb::handle host,
   cli::Host hooks = hooks_of(host);
   hooks.run.on_progress = reporting_to(host);
   hooks.run.on_warning = [host](const std::string& message) {
-    in_python([&] { host.attr("on_warning")(as_text(message)); });
+    in_python([&] { host.attr("on_warning")(as_message(message)); });
   };
   if (task) hooks.task = {task->first, task->second};
   const nb::gil_scoped_release unlock;
@@ -119,7 +125,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
         error_class(error.kind() == Error::Kind::Usage ? "UsageError" : "Error");
     PyErr_SetObject(
         type.ptr(),
-        type(as_text(error.what()), as_text(error.file()), as_text(error.tensor())).ptr());
+        type(as_message(error.what()), as_text(error.file()), as_text(error.tensor())).ptr());
   }
 }
 

@@ -8,8 +8,7 @@ from bitpress._host import Host
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGPIPE):  # as in the bare program
-        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # as in the bare program
     host = Host(sys.argv[1:])
     sys.exit(_core.run(host.encoded_words(), host))
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/regex.h"
 #include "base/strings.h"
+#include "cli/decimal.h"
 
 namespace bitpress::cli {
 namespace {
@@ -67,7 +68,7 @@ class Translation {
     const bool is_chosen = value("--method") || value("--recipe");
     if (model_free && value("--method"))
       fail_usage("--model_free means --method rtn; give one of them");
-    const bool no_steps = value("--iters") == "0";
+    const bool no_steps = parse_decimal<int>(value("--iters").value_or("")) == 0;
     const auto is_for_tuning = [](const Setting& flag) {
       return flag.first == "--iters" || flag.first == "--samples" || flag.first == "--context" ||
              flag.first == "--batch";

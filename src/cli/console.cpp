@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <cstdio>
-
 #include "base/strings.h"
+#include "cli/streams.h"
 
 namespace bitpress::cli {
 namespace {
@@ -27,7 +26,7 @@ std::string format_duration(double seconds) {
 void Console::attach(RunOptions& run) {
   run.on_warning = [this](const std::string& message) {
     end_progress();
-    fmt::print(stderr, "bitpress: warning: {}\n", message);
+    write_stderr("bitpress: warning: " + printable(message) + "\n");
   };
   if (!quiet) run.on_progress = [this](const Progress& progress) { show(progress); };
 }
@@ -54,29 +53,23 @@ void Console::show(const Progress& progress) {
                                        std::string(static_cast<size_t>(share * kWidth), '#'),
                                        kWidth, 100 * share, format_amount(rate, progress.unit),
                                        format_duration((1 - share) * progress.total / rate));
-  fmt::print(stderr, "{}{}{}", terminal ? "\r" : "", line, terminal ? "\x1b[K" : "\n");
+  write_stderr(terminal ? "\r" + printable(line) + "\x1b[K" : printable(line) + "\n");
   line_open_ = terminal;
 }
 
 void Console::end_progress() const {
-  if (line_open_) fmt::print(stderr, "\r\x1b[K");
+  if (line_open_) write_stderr("\r\x1b[K");
   line_open_ = false;
 }
 
 void Console::print_json(const Json& value) const {
-  if (result == nullptr) return fmt::print("{}\n", dump_json(value));
+  if (result == nullptr) return write_stdout(printable_json(value) + "\n");
   *result = value;
 }
 
 void Console::error(std::string_view message) const {
   end_progress();
-  fmt::print(stderr, "bitpress: error: {}\n", message);
-}
-
-bool Console::flush() const {
-  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return true;
-  error("cannot write to standard output");
-  return false;
+  write_stderr("bitpress: error: " + printable(message) + "\n");
 }
 
 }  // namespace bitpress::cli

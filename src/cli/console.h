@@ -20,7 +20,6 @@ class Console {
   void print_json(const Json& value) const;
   void error(std::string_view message) const;
   void end_progress() const;  // call before printing a result
-  bool flush() const;         // false if standard output could not be written
 
  private:
   using Clock = std::chrono::steady_clock;

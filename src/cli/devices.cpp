@@ -46,7 +46,7 @@ void print_devices(const Devices& found) {
                     library.problem.empty() ? "found" : library.problem});
   }
   print_table(rows, "ll");
-  fmt::print("--device auto takes the CPU: the CUDA code has not yet been run on a GPU\n");
+  print_line("--device auto takes the CPU: the CUDA code has not yet been run on a GPU");
 }
 
 class ListDevices : public Command {

@@ -56,7 +56,7 @@ std::string show_blocks(const std::vector<double>& errors) {
 }
 
 void print_evaluation(const Evaluation& result, const EvaluateOptions& options) {
-  fmt::print("Scored {} in {} of {}, from {}, in {}\n", count_of(result.tokens, "token"),
+  print_line("Scored {} in {} of {}, from {}, in {}", count_of(result.tokens, "token"),
              count_of(result.windows, "window"), result.context,
              result.comparable         ? options.text.string()
              : options.against.empty() ? "the model's own text"
@@ -74,8 +74,8 @@ void print_evaluation(const Evaluation& result, const EvaluateOptions& options) 
   }
   print_table(rows, "ll");
   if (!result.comparable)
-    fmt::print("This perplexity is not comparable with published figures; for that, add --text\n");
-  if (!options.report.empty()) fmt::print("Report: {}\n", options.report.string());
+    print_line("This perplexity is not comparable with published figures; for that, add --text");
+  if (!options.report.empty()) print_line("Report: {}", options.report.string());
 }
 
 class Eval : public Command {

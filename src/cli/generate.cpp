@@ -1,6 +1,3 @@
-#include <fmt/format.h>
-
-#include <cstdio>
 #include <utility>
 
 #include "bitpress/evaluate.h"
@@ -25,17 +22,17 @@ class Generate : public Command {
   }
 
   void run(const Console& console) override {
+    constexpr std::string_view kLayout = "\n\t";
     std::string unprinted = prompt_;
     if (!console.json) {
       options_.on_text = [&](std::string_view text) {
         console.end_progress();
-        fmt::print("{}{}", std::exchange(unprinted, ""), text);
-        std::fflush(stdout);
+        write_stdout(printable(std::exchange(unprinted, "").append(text), kLayout));
       };
     }
     const Generation result = generate(model_, prompt_, options_);
     console.end_progress();
-    if (!console.json) return fmt::print("{}\n", unprinted);
+    if (!console.json) return write_stdout(printable(unprinted, kLayout) + "\n");
     console.print_json({{"text", result.text},
                         {"prompt_ids", result.prompt_ids},
                         {"token_ids", result.token_ids},

@@ -39,7 +39,7 @@ class Inspect : public Command {
     const Inspection result = inspect(model_, options_);
     console.end_progress();
     if (console.json) return console.print_json(inspection_json(result));
-    fmt::print("{}{}: {}, {:.2f} bits per weight\n", model_,
+    print_line("{}{}: {}, {:.2f} bits per weight", model_,
                result.component.empty() ? "" : " (" + result.component + ")", result.format,
                result.bits_per_weight);
     std::vector<std::vector<std::string>> rows;
@@ -47,7 +47,7 @@ class Inspect : public Command {
       rows.push_back({count_of(group.tensors, "tensor"), group.detail, format_bytes(group.bytes)});
     }
     print_table(rows, "rlr");
-    fmt::print("{:.1f} million parameters, {} in {}\n", result.parameters / 1e6,
+    print_line("{:.1f} million parameters, {} in {}", result.parameters / 1e6,
                format_bytes(result.tensor_bytes), count_of(result.shards, "shard"));
     print_runtimes(result.runtimes);
   }

@@ -52,10 +52,13 @@ Json summary_json(const Summary& summary) {
 
 }  // namespace
 
-void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view align) {
+void print_table(std::vector<std::vector<std::string>> rows, std::string_view align) {
   std::vector<size_t> widths(align.size());
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  for (auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = printable(row[i]);
+      widths[i] = std::max(widths[i], row[i].size());
+    }
   }
   for (const auto& row : rows) {
     std::string line;
@@ -63,7 +66,7 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
       line += align[i] == 'r' ? fmt::format("  {:>{}}", row[i], widths[i])
                               : fmt::format("  {:<{}}", row[i], widths[i]);
     }
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    print_line("{}", line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
 
@@ -85,7 +88,7 @@ void print_runtimes(const std::vector<RuntimeSupport>& runtimes) {
     if (!runtime.tensor_parallel.empty()) {
       line += fmt::format(" at tensor-parallel size {}", fmt::join(runtime.tensor_parallel, ", "));
     }
-    fmt::print("{}{}\n", line, runtime.note.empty() ? "" : " (" + runtime.note + ")");
+    print_line("{}{}", line, runtime.note.empty() ? "" : " (" + runtime.note + ")");
   }
 }
 
@@ -100,7 +103,7 @@ void print_summary(const Summary& summary, const Console& console) {
         {tensor.name, tensor.action, tensor.detail, fmt::format("{} B", tensor.output_bytes)});
   }
   print_table(rows, "lllr");
-  fmt::print("{} {}: {}{}, {:.2f} bits per weight\n", summary.dry_run ? "Would write" : "Wrote",
+  print_line("{} {}: {}{}, {:.2f} bits per weight", summary.dry_run ? "Would write" : "Wrote",
              summary.output, summary.format, summary.method.empty() ? "" : " by " + summary.method,
              summary.bits_per_weight);
   rows.clear();
@@ -110,14 +113,14 @@ void print_summary(const Summary& summary, const Console& console) {
   }
   print_table(rows, "lrlrlr");
   if (summary.budget) print_budget(*summary.budget, summary.dry_run);
-  if (!summary.calibration.empty()) fmt::print("Calibration: {}\n", summary.calibration);
+  if (!summary.calibration.empty()) print_line("Calibration: {}", summary.calibration);
   for (const Fallback& fallback : summary.fallbacks) {
-    fmt::print("Fallback for {}: {}\n", count_of(fallback.count, "tensor"), fallback.what);
+    print_line("Fallback for {}: {}", count_of(fallback.count, "tensor"), fallback.what);
   }
-  if (!summary.left_out.empty()) fmt::print("Left out: {}\n", list_some(summary.left_out));
+  if (!summary.left_out.empty()) print_line("Left out: {}", list_some(summary.left_out));
   if (summary.resumed_bytes > 0)
-    fmt::print("Resumed after {}\n", format_bytes(summary.resumed_bytes));
-  fmt::print("{} -> {} ({:.1f}% of the source) {}\n", format_bytes(summary.source_bytes),
+    print_line("Resumed after {}", format_bytes(summary.resumed_bytes));
+  print_line("{} -> {} ({:.1f}% of the source) {}", format_bytes(summary.source_bytes),
              format_bytes(summary.output_bytes),
              100.0 * summary.output_bytes / summary.source_bytes,
              summary.dry_run ? fmt::format("in {} bytes exactly", summary.output_bytes)

@@ -6,11 +6,12 @@
 #include "base/json.h"
 #include "bitpress/summary.h"
 #include "cli/console.h"
+#include "cli/streams.h"
 
 namespace bitpress::cli {
 
 // Columns as wide as their cells; `align` has an 'l' or an 'r' for each.
-void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view align);
+void print_table(std::vector<std::vector<std::string>> rows, std::string_view align);
 
 Json runtimes_json(const std::vector<RuntimeSupport>& runtimes);
 void print_runtimes(const std::vector<RuntimeSupport>& runtimes);

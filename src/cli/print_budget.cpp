@@ -26,12 +26,12 @@ Json budget_json(const BudgetFit& fit) {
 }
 
 void print_budget(const BudgetFit& fit, bool with_curve) {
-  fmt::print("Mixed from {}\n", fmt::join(fit.options, ", "));
+  print_line("Mixed from {}", fmt::join(fit.options, ", "));
   if (fit.measured) {
-    fmt::print("Predicted KL: {:.3g}, from sensitivity measured at the model's output\n", fit.loss);
+    print_line("Predicted KL: {:.3g}, from sensitivity measured at the model's output", fit.loss);
   } else {
-    fmt::print(
-        "Estimated loss: {:.3g}, data-free, and only to compare mixes; --method gptq measures it\n",
+    print_line(
+        "Estimated loss: {:.3g}, data-free, and only to compare mixes; --method gptq measures it",
         fit.loss);
   }
   if (!with_curve) return;

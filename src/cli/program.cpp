@@ -2,10 +2,15 @@
 
 #include <CLI/CLI.hpp>
 
+#include <limits>
+#include <sstream>
+
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/aliases.h"
 #include "cli/command.h"
+#include "cli/decimal.h"
+#include "cli/streams.h"
 #include "device/device.h"
 
 namespace bitpress::cli {
@@ -19,26 +24,42 @@ struct AddOption {
     return app.add_flag(flag.names, *target, flag.help);
   }
   CLI::Option* operator()(const Bytes& target) const {
-    return with<std::string>([target](const std::string& text) { target.set(parse_bytes(text)); });
+    return with([target](const std::string& text) { target.set(parse_bytes(text)); });
   }
   CLI::Option* operator()(std::filesystem::path* target) const {
-    return with<std::string>([target](const std::string& text) { *target = text; });
+    return with([target](const std::string& text) { *target = text; });
   }
   CLI::Option* operator()(std::vector<std::string>* target) const {
     return app.add_option(flag.names, *target, flag.help)->allow_extra_args(false);
   }
+  CLI::Option* operator()(std::string* target) const {
+    return app.add_option(flag.names, *target, flag.help);
+  }
   template <class T>
   CLI::Option* operator()(std::optional<T>* target) const {
-    return with<T>([target](const T& value) { *target = value; });
+    return number<T>(target);
   }
   template <class T>
   CLI::Option* operator()(T* target) const {
-    return app.add_option(flag.names, *target, flag.help);
+    return number<T>(target);
   }
 
-  template <class T>
-  CLI::Option* with(const std::function<void(const T&)>& set) const {
-    return app.add_option_function<T>(flag.names, set, flag.help);
+  template <class T, class Target>
+  CLI::Option* number(Target* target) const {
+    return with([target, name = flag.names](const std::string& text) {
+      const std::optional<T> value = parse_decimal<T>(text);
+      if (!value) {
+        fail_usage("{} is \"{}\", but must be a {}", name, text,
+                   std::is_integral_v<T> ? fmt::format("whole decimal number, at most {}",
+                                                       std::numeric_limits<T>::max())
+                                         : "decimal number");
+      }
+      *target = *value;
+    });
+  }
+
+  CLI::Option* with(const std::function<void(const std::string&)>& set) const {
+    return app.add_option_function<std::string>(flag.names, set, flag.help);
   }
 };
 
@@ -98,23 +119,28 @@ int parse_and_run(const std::vector<std::string>& given, Console& console, const
   try {
     app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
+    if (error.get_exit_code() == 0) {  // --help or --version
+      std::ostringstream text;
+      app.exit(error, text);
+      write_stdout(text.str());
+      return 0;
+    }
     const std::string command =
         app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
     fail_usage("{}; see `bitpress {}--help`", error.what(), command);
   }
   if (!app.get_subcommands().empty()) return 0;
-  fmt::print(stderr, "{}", app.help());
+  write_stderr(app.help());
   return 2;
 }
 
 }  // namespace
 
 int run_program(const std::vector<std::string>& words, const Host& host) {
+  guard_standard_streams();
   Console console;
   try {
-    const int status = parse_and_run(words, console, host);
-    return console.flush() ? status : 1;
+    return parse_and_run(words, console, host);
   } catch (const Error& error) {
     console.error(error.what());
     return error.kind() == Error::Kind::Usage ? 2 : 1;

@@ -25,11 +25,11 @@ Json verification_json(const Verification& result) {
 
 void print_errors(Verification& result) {
   constexpr size_t kShown = 5;
-  if (result.errors.empty()) return fmt::print("Every tensor equals the source's\n");
+  if (result.errors.empty()) return print_line("Every tensor equals the source's");
   std::stable_sort(result.errors.begin(), result.errors.end(), [](const auto& a, const auto& b) {
     return a.relative_error > b.relative_error;
   });
-  fmt::print("Weight error against the source: {:.2f}% over {}. The largest (--json lists all):\n",
+  print_line("Weight error against the source: {:.2f}% over {}. The largest (--json lists all):",
              100 * *result.relative_error, count_of(result.errors.size(), "tensor"));
   std::vector<std::vector<std::string>> rows;
   for (size_t i = 0; i < std::min(kShown, result.errors.size()); ++i) {
@@ -51,7 +51,7 @@ class Verify : public Command {
     Verification result = verify(model_, options_);
     console.end_progress();
     if (console.json) return console.print_json(verification_json(result));
-    fmt::print("{} is whole: {}, {} checked\n", model_, result.format,
+    print_line("{} is whole: {}, {} checked", model_, result.format,
                count_of(result.tensors_checked, "tensor"));
     if (result.relative_error) print_errors(result);
   }

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string_view>
+#include <utility>
+
+#include "cli/printable.h"
+
+// Standard output and standard error. The program writes to them only through these functions.
+namespace bitpress::cli {
+
+// Call before any file is opened. It keeps a file from taking the number of a closed stream, and
+// with it that stream's text; and it keeps a pipe that nobody reads from killing the process.
+void guard_standard_streams();
+
+// These two write `text` as it is, so it must be printable already. A result that cannot be written
+// is an Error; a message that cannot be written is dropped.
+void write_stdout(std::string_view text);
+void write_stderr(std::string_view text);
+
+// One line of a result, whatever the arguments hold.
+template <class... Args>
+void print_line(fmt::format_string<Args...> format, Args&&... args) {
+  write_stdout(printable(fmt::format(format, std::forward<Args>(args)...)) + "\n");
+}
+
+}  // namespace bitpress::cli
