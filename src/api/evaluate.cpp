@@ -71,6 +71,7 @@ Windows choose_text(const Model& model, const Model& writer, const fs::path& tok
   model.reserve({context}, "lower --context, or ");
   if (options.text.empty()) {
     const size_t count = options.max_tokens ? *options.max_tokens / context : kDefaultSamples;
+    check_own_text(count * context, "lower --max-tokens or --context, or give a --text");
     return own_windows(writer, count, context, options.seed, options);
   }
   return read_windows(options.text, tokenizer, writer.vocabulary(), context,
@@ -93,6 +94,7 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
   const std::unique_ptr<Device> device = open_device(options);
   const std::unique_ptr<Source> checkpoint = open_source(name, options.component, options);
   const Model model(*checkpoint, *device);
+  model.require_head("measure its weights with `bitpress verify --against`");
   fs::path tokenizer = tokenizer_file(*checkpoint);
 
   std::unique_ptr<Source> original;
@@ -100,6 +102,7 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
   if (!options.against.empty()) {
     original = open_source(options.against, checkpoint->checkpoint().location().component, options);
     source = std::make_unique<Model>(*original, *device);
+    source->require_head("name the checkpoint that was compressed");
     check_source(model, *source, name, options.against);
     if (!fs::exists(tokenizer)) tokenizer = tokenizer_file(*original);
   }

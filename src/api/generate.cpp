@@ -3,6 +3,7 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "base/stopwatch.h"
+#include "base/strings.h"
 #include "bitpress/evaluate.h"
 #include "models/decoder.h"
 #include "models/sample_text.h"
@@ -59,6 +60,7 @@ Generation run_generation(const std::string& name, const std::string& prompt,
   const std::unique_ptr<Device> device = open_device(options);
   const std::unique_ptr<Source> source = open_source(name, options.component, options);
   const Model model(*source, *device);
+  model.require_head("name a language model");
   const Tokenizer tokenizer(tokenizer_file(*source));
   Generation result{.prompt_ids = tokenizer.encode(prompt, true)};
   check_prompt(result.prompt_ids, model);
@@ -67,6 +69,11 @@ Generation run_generation(const std::string& name, const std::string& prompt,
   const size_t capacity = std::min(wanted, model.longest_context());
   model.reserve({result.prompt_ids.size()}, "shorten the prompt, or ");
   const uint64_t budget = device->memory_budget(options);
+  if (const uint64_t cache = model.memory_bytes(capacity);
+      cache > std::max<uint64_t>(budget, 1 << 30)) {
+    fail_usage("--max-tokens {} needs {} for the keys and values; lower it, or raise --memory",
+               options.max_tokens, format_bytes(cache));
+  }
   Decoder decoder(
       model, budget - std::min(budget, model.memory_bytes(capacity) + model.outline(0).bytes()));
   decoder.start(1, capacity);

@@ -5,9 +5,23 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "io/hub.h"
+#include "plan/expected_tensors.h"
 #include "plan/runtimes.h"
 
 namespace bitpress {
+namespace {
+
+// Why no runtime takes the checkpoint as it is; empty if nothing stands in the way.
+std::string fault_of(const Source& source) {
+  try {
+    source.require_decodable();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return source.names().warning().empty() ? "" : "not until its " + source.names().warning();
+}
+
+}  // namespace
 
 Inspection inspect_source(const Source& source) {
   Inspection result{.format = source.format_name(),
@@ -37,8 +51,12 @@ Inspection inspect_source(const Source& source) {
   std::stable_sort(result.groups.begin(), result.groups.end(),
                    [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
   result.bits_per_weight = counter.bits_per_weight();
-  result.runtimes =
-      where_it_loads(source.manifest().format, layers, source.checkpoint().config()).runtimes;
+  result.runtimes = where_it_loads(source.manifest().format, layers, source.checkpoint().config(),
+                                   missing_tensors(source))
+                        .runtimes;
+  if (const std::string fault = fault_of(source); !fault.empty()) {
+    for (RuntimeSupport& runtime : result.runtimes) runtime = {runtime.name, false, fault};
+  }
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/expected_tensors.h"
 #include "plan/runtimes.h"
 
 namespace bitpress {
@@ -94,10 +95,13 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   summary.bits_per_weight = plan.count_bits().bits_per_weight();
   summary.budget = plan.budget;
   warn_of_growth(plan, summary);
-  Loadability loads = where_it_loads(plan.format, layers, plan.config);
+  const std::vector<std::string> missing = missing_tensors(*plan.source);
+  Loadability loads = where_it_loads(plan.format, layers, plan.config, missing);
   summary.runtimes = std::move(loads.runtimes);
-  if (const RuntimeSupport& first = summary.runtimes[0];
-      !first.loads && plan.format && plan.format->traits().has_modules && !plan.sparse) {
+  if (!missing.empty()) {
+    summary.warnings.push_back(describe_missing(missing) + ", so the output is no whole model");
+  } else if (const RuntimeSupport& first = summary.runtimes[0];
+             !first.loads && plan.format && plan.format->traits().has_modules && !plan.sparse) {
     summary.warnings.push_back("transformers will not load this: " + first.note);
   }
   if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));

@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <cmath>
-#include <set>
 
+#include "api/row_check.h"
 #include "api/tally.h"
 #include "base/run.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
 #include "bitpress/inspect.h"
 #include "pipeline/reader.h"
+#include "plan/expected_tensors.h"
 #include "quant/cast.h"
 #include "quant/sparse_row.h"
 
@@ -22,7 +23,8 @@ void check_manifest_covers(const Source& model) {
   if (manifest.format == nullptr || !manifest.format->traits().writable) return;
   std::vector<std::string> modules;
   for (const Weight& weight : model.weights())
-    modules.push_back(model.config_name(weight.module()));
+    modules.push_back(
+        model.config_name(module_of(weight.saved_as.empty() ? weight.name : weight.saved_as)));
   const std::vector<Verdict> verdicts =
       manifest.format->read_recipe(manifest.json).judge(modules).of_modules;
   const bool by_dtype = manifest.format == &gptq_format();  // its loaders look at the tensors
@@ -37,19 +39,14 @@ void check_manifest_covers(const Source& model) {
   }
 }
 
-// Other models number several stacks of blocks, so only a plain decoder's are counted.
-void check_block_count(const Source& model) {
-  std::set<std::string_view> blocks;
-  for (const Weight& weight : model.weights()) {
-    for (const std::string_view stack : {"model.layers.", "model.language_model.layers."}) {
-      const std::string_view name = weight.name;
-      if (name.starts_with(stack)) blocks.insert(name.substr(0, name.find('.', stack.size())));
-    }
-  }
-  if (!blocks.empty() && blocks.size() < model.family().layers.value_or(0)) {
-    fail_file(model.checkpoint().location().folder(), "has {}, but config.json says {}; {}",
-              count_of(blocks.size(), "block"), *model.family().layers, kMakeAgain);
-  }
+// What the source lacks too is no fault of this checkpoint's.
+void check_nothing_is_missing(const Source& model, const Source* source, const RunOptions& run) {
+  const std::vector<std::string> missing = missing_tensors(model);
+  if (missing.empty()) return;
+  if (source != nullptr && missing_tensors(*source) == missing)
+    return warn(run, describe_missing(missing) + ", as its source does");
+  fail_file(model.checkpoint().location().folder(), "{}; {}", describe_missing(missing),
+            kMakeAgain);
 }
 
 // Kernels for symmetric layers ignore the stored zero points, so others decode differently by
@@ -112,22 +109,18 @@ void pair_with_source(std::vector<Check>& checks, const Source& model, const Sou
                   "is {}, but {} in the source; is --against the right model?",
                   format_shape(layer.shape), format_shape(found.mapped().layer.shape));
     }
-    if (can_widen(found.mapped().layer.dtype)) check.source = found.mapped().view;
+    check.source = found.mapped().view;
+    // A Conv1D is compared by its outputs, along which it was rounded or pruned.
+    if ((weight.scheme || weight.sparsity) &&
+        (weight.transposed || (weight.sparsity && is_conv1d(weight.module(), model.family())))) {
+      check.matrix = as_modules(weight, model).at(0);
+      check.source->transposed = !check.source->transposed;
+    }
   }
   if (!wanted.empty()) {
     fail_tensor(model.checkpoint().location().folder(), wanted.begin()->first,
                 "is in the source but not here ({} in all); {}", count_of(wanted.size(), "tensor"),
                 kMakeAgain);
-  }
-}
-
-void add_errors(const float* values, const float* source, size_t count, Check& check) {
-  for (size_t i = 0; i < count; ++i) {
-    if (!std::isfinite(source[i])) continue;
-    const double error = std::abs(static_cast<double>(values[i]) - source[i]);
-    check.squared_error += error * error;
-    check.squared_source += static_cast<double>(source[i]) * source[i];
-    check.max_abs_error = std::max(check.max_abs_error, error);
   }
 }
 
@@ -151,10 +144,22 @@ void check_pattern(const Weight& weight, const Source& model) {
   }
 }
 
-void run_check(Check& check, Meter& meter) {
+// For tensors that are no numbers to compute with, such as indexes.
+void check_bytes(const Weight& weight, const Weight& source) {
+  if (weight.dtype == source.dtype && !same_bytes(*weight.stored[0], *source.stored[0]))
+    fail_tensor(weight.path(), weight.name, "differs from the source's; {}", kMakeAgain);
+}
+
+void run_check(Check& check, const Tolerance& tolerance, Meter& meter) {
   const Layer& layer = check.matrix.layer;
   const Weight& weight = *check.matrix.view.weight;
+  if (check.source && !can_widen(check.source->weight->dtype)) {
+    check_bytes(weight, *check.source->weight);
+    check.source.reset();
+  }
   if (!can_widen(layer.dtype)) return meter.advance(layer.bytes());
+  std::optional<RowCheck> rows_check;
+  if (check.source) rows_check.emplace(check.matrix, *check.source->weight, tolerance);
   ViewReader reader;
   ViewReader source_reader;
   reader.open(check.matrix.view, layer.cols, layer.rows);
@@ -172,9 +177,20 @@ void run_check(Check& check, Meter& meter) {
       fail_tensor(weight.path(), layer.name, "holds a NaN or an infinity; {}",
                   weight.scheme ? kMakeAgain : "it is not compressed, so check the source too");
     }
-    if (check.source) add_errors(values, source_reader.floats(row, rows), count, check);
+    if (check.source) {
+      const float* source = source_reader.floats(row, rows);
+      const Tile* tile =
+          weight.scheme && !check.matrix.view.transposed ? &reader.codes(row, rows) : nullptr;
+      for (size_t r = 0; r < rows; ++r)
+        rows_check->add(values + r * layer.cols, source + r * layer.cols, tile, r);
+    }
     meter.advance(count * dtype_bytes(layer.dtype));
   }
+  if (!rows_check) return;
+  rows_check->finish();
+  check.squared_error = rows_check->squared_error;
+  check.squared_source = rows_check->squared_source;
+  check.max_abs_error = rows_check->max_abs_error;
 }
 
 double ratio(double squared_error, double squared_source) {
@@ -184,7 +200,6 @@ double ratio(double squared_error, double squared_source) {
 Verification verify_source(const Source& model, const Source* source, const RunOptions& run) {
   model.require_decodable();
   check_manifest_covers(model);
-  check_block_count(model);
   std::vector<Check> checks;
   uint64_t total = 0;
   for (const Weight& weight : model.weights()) {
@@ -192,9 +207,11 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     total += weight.bytes();
   }
   if (source != nullptr) pair_with_source(checks, model, *source);
+  check_nothing_is_missing(model, source, run);
+  const Tolerance tolerance = source != nullptr ? tolerance_of(model) : Tolerance();
   Meter meter(run, "verifying", total);
   ThreadPool(streaming_threads(run)).run(checks.size(), [&](size_t i, size_t) {
-    run_check(checks[i], meter);
+    run_check(checks[i], tolerance, meter);
   });
 
   for (const Weight& weight : model.weights()) {
@@ -208,11 +225,6 @@ Verification verify_source(const Source& model, const Source* source, const RunO
   double squared_source = 0;
   for (const Check& check : checks) {
     if (!check.matrix.view.weight->is_encoded() && check.max_abs_error == 0) continue;
-    if (check.squared_error >= check.squared_source && check.max_abs_error > 1e-4) {
-      fail_tensor(check.matrix.view.weight->path(), check.matrix.layer.name,
-                  "is no nearer to the source's than zeros are; it is damaged, or --against is "
-                  "another model");
-    }
     result.errors.push_back({check.matrix.layer.name,
                              ratio(check.squared_error, check.squared_source),
                              check.max_abs_error});

@@ -79,7 +79,9 @@ void refine(Block& block, const Calibration& settings) {
   const size_t sequences = block.wanted.shape().sequences;
   const size_t seen = sequences - held_out(sequences);
   if (seen == 0) return;
-  const Tensor metric = block.sensitivity->of(block.index, Sensitivity::kBlockOutput);
+  const Tensor metric = block.sensitivity != nullptr
+                            ? block.sensitivity->of(block.index, Sensitivity::kBlockOutput)
+                            : Tensor();
   const auto unseen_loss = [&] {
     double loss = 0;
     for (size_t i = seen; i < sequences; ++i) loss += run_loss(block, {&i, 1}, metric);

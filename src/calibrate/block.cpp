@@ -58,8 +58,9 @@ Block::Block(const Model& model, size_t index, const std::map<std::string, const
       wanted(wanted) {
   for (const auto& [module, job] : jobs) {
     const Tensor& weight = source.weights.linears().at(module).weight.value();
-    if (!std::isfinite(largest_in(device(), weight))) fail_not_finite(*job);
-    targets[module] = {job, weight};
+    const std::vector<float> values = device().to_host(weight);
+    if (!std::isfinite(max_magnitude(values.data(), values.size()))) fail_not_finite(*job);
+    targets[module] = {job, weight, std::ranges::find(values, 0.0F) != values.end()};
   }
 
   std::map<std::shared_ptr<void>, size_t> inputs;

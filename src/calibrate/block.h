@@ -21,7 +21,8 @@ struct Fitted {
 struct Target {
   const Job* job = nullptr;
   Tensor source;
-  Fitted fitted;  // if this stays empty, the layer is compressed without data
+  bool has_zeros = false;  // which may have been pruned, so every method keeps them
+  Fitted fitted;           // if this stays empty, the layer is compressed without data
   std::string fallback = "no calibration text reached it";
 };
 

@@ -77,7 +77,7 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
                           shape_.length, sample_.sequences_asked_for()));
   }
   assign_jobs();
-  if (plan.method != "best" || plan.sparse) return;
+  if (plan.method != "best" || plan.sparse || !model_.has_head()) return;
   if (Distiller distiller(model_, layers_, sample_); distiller.has_work())
     distiller_.emplace(std::move(distiller));
 }
@@ -118,7 +118,7 @@ void Calibrator::assign_jobs() {
 }
 
 std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) const {
-  if (plan_.method != "best") return std::nullopt;
+  if (plan_.method != "best" || !model_.has_head()) return std::nullopt;
   return Sensitivity(model_, scratch / "sensitivity");
 }
 
@@ -148,6 +148,11 @@ std::string Calibrator::description() const {
 std::vector<Fallback> Calibrator::planned_fallbacks() const {
   std::vector<Fallback> fallbacks;
   if (outside_ > 0) fallbacks.push_back(fallback(kOutside, outside_));
+  if (plan_.method == "best" && !model_.has_head()) {
+    fallbacks.push_back(
+        {"best without the stages that need the model's predictions, as it has no head"});
+    for (const Jobs& jobs : layers_) fallbacks.back().count += jobs.size();
+  }
   uint64_t untuned = 0;
   for (const Jobs& jobs : layers_) {
     for (const auto& [module, job] : jobs)

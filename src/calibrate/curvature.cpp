@@ -80,9 +80,10 @@ Tensor Curvature::from_sweep(const Tensor& swept) const {
 }
 
 Tensor Curvature::sweep(
-    const Tensor& weight, size_t panel_rows,
+    const Tensor& weight, const Tensor& pruned, size_t panel_rows,
     const std::function<void(const kernels::SweepPanel&, size_t)>& settle) const {
   const Tensor wanted = to_sweep(weight);
+  const Tensor source = pruned ? to_sweep(pruned) : Tensor();
   const Tensor out = device_->like(wanted);
   const Tensor errors = device_->filled(wanted.rows, wanted.cols);
   for (size_t end = wanted.rows, first = 0; end > 0; end = first) {
@@ -92,7 +93,8 @@ Tensor Curvature::sweep(
       device_->multiply(
           {panel(errors), panel(factor_).col_range(end, later), errors.row_range(end, later)});
     }
-    settle({panel(out), panel(wanted), panel(errors), panel(factor_).col_range(first, end - first)},
+    settle({panel(out), panel(wanted), panel(errors), panel(factor_).col_range(first, end - first),
+            source ? panel(source) : Floats()},
            first);
   }
   return from_sweep(out);

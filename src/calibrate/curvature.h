@@ -32,8 +32,8 @@ class Curvature {
   Tensor corrected(const Tensor& weight, const Tensor& drift) const;
 
   // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
-  // that they leave.
-  Tensor sweep(const Tensor& weight, size_t panel_rows,
+  // that they leave, which is zero wherever `pruned` is, if that is given.
+  Tensor sweep(const Tensor& weight, const Tensor& pruned, size_t panel_rows,
                const std::function<void(const kernels::SweepPanel&, size_t first)>& settle) const;
 
  private:

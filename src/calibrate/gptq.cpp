@@ -8,7 +8,7 @@
 namespace bitpress {
 namespace {
 
-Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
+Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted, const Tensor& pruned,
                       const Curvature& curvature) {
   const kernels::Grid grid = grid_of(job.layer);
   Fitted fitted = plain_steps(device, job, wanted);
@@ -23,18 +23,20 @@ Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted,
   const Tensor scales = transpose(device, fitted.scales);
   const Tensor lows = transpose(device, fitted.lows);
 
-  fitted.values = curvature.sweep(wanted, 64, [&](const kernels::SweepPanel& panel, size_t first) {
-    device.run(kernels::ColumnStrip::count(panel.out),
-               kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first});
-  });
+  fitted.values =
+      curvature.sweep(wanted, pruned, 64, [&](const kernels::SweepPanel& panel, size_t first) {
+        device.run(kernels::ColumnStrip::count(panel.out),
+                   kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first});
+      });
 
   return fitted;
 }
 
 void round_each_layer(Block& block, Statistics statistics) {
   fit_each_layer(block, statistics, Curvature::Order::ByEnergy,
-                 [&](const Target& target, const Tensor& wanted, const Curvature& curvature) {
-                   return round_in_order(block.device(), *target.job, wanted, curvature);
+                 [&](const Target& target, const Tensor& wanted, const Tensor& pruned,
+                     const Curvature& curvature) {
+                   return round_in_order(block.device(), *target.job, wanted, pruned, curvature);
                  });
 }
 

@@ -95,6 +95,7 @@ Influence measure_influence(const Source& source, const Calibration& settings,
   const std::unique_ptr<Device> device = open_device(run);
   const Model model(source, *device);
   const Sample sample(model, settings, later_work, run);
+  if (!model.has_head()) return {};
   const HiddenStates::Shape shape = measured_part(sample.shape());
   model.reserve({batches_of(shape)[0].size() * shape.length, 3, 6, 3}, "lower --context, or ");
 

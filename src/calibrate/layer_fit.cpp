@@ -30,11 +30,14 @@ OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tenso
   return order;
 }
 
+using FitRows = std::function<Fitted(const Tensor& wanted, const Tensor& pruned)>;
+
 // The loss is |V E U'|^2 for the errors E, with U the inputs' factor and V the outputs'.
 Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weight,
-                    const std::function<Fitted(const Tensor&)>& fit) {
+                    const Tensor& pruned, const FitRows& fit) {
   const Tensor errors =
       take_rows(device, weight, order.rows);  // a row's wanted values, until its turn
+  const Tensor source = pruned ? take_rows(device, pruned, order.rows) : Tensor();
   const size_t step = ceil_div(weight.rows, kTurns);
   Fitted all;
   constexpr std::array kParts{&Fitted::values, &Fitted::scales, &Fitted::lows};
@@ -48,7 +51,7 @@ Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weig
       substitute(device, links.col_range(first, own.rows), aims, true);
     }
     device.add_to(aims, own);
-    const Fitted turn = fit(aims);
+    const Fitted turn = fit(aims, source ? source.slice(first, own.rows) : Tensor());
     device.add_to(own, turn.values, -1);
     for (const auto part : kParts) {
       if (!(turn.*part)) continue;
@@ -63,14 +66,15 @@ Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weig
 }
 
 Fitted fit_layer(const Block& block, const std::string& module, const Tensor& wanted,
-                 const std::function<Fitted(const Tensor&)>& fit) {
+                 const Tensor& pruned, const FitRows& fit) {
   const std::optional<Scheme>& scheme = block.targets.at(module).job->layer.scheme;
   const bool rows_share_scales = scheme && scheme->block_rows > 1;
-  if (block.sensitivity == nullptr || rows_share_scales) return fit(wanted);
+  if (block.sensitivity == nullptr || rows_share_scales) return fit(wanted, pruned);
   const Tensor sensitivity = block.sensitivity->of(block.index, module);
   const OutputOrder order =
       sensitivity ? order_outputs(block.device(), sensitivity, wanted) : OutputOrder();
-  return order.factor ? fit_in_turns(block.device(), order, wanted, fit) : fit(wanted);
+  return order.factor ? fit_in_turns(block.device(), order, wanted, pruned, fit)
+                      : fit(wanted, pruned);
 }
 
 }  // namespace
@@ -88,9 +92,11 @@ void fit_each_layer(Block& block, Statistics statistics, Curvature::Order order,
       }
       const Tensor wanted =
           site.drifts.empty() ? target.source : curvature->corrected(target.source, site.drifts[i]);
-      block.keep(module, fit_layer(block, module, wanted, [&](const Tensor& rows) {
-                   return fit(target, rows, *curvature);
-                 }));
+      const Tensor pruned = target.has_zeros ? target.source : Tensor();
+      block.keep(module, fit_layer(block, module, wanted, pruned,
+                                   [&](const Tensor& rows, const Tensor& zeros) {
+                                     return fit(target, rows, zeros, *curvature);
+                                   }));
     }
   });
 }

@@ -4,8 +4,10 @@
 
 namespace bitpress {
 
-// Compresses some rows of a target, given the values that they should stand for.
-using RowFit = std::function<Fitted(const Target&, const Tensor& wanted, const Curvature&)>;
+// Compresses some rows of a target, given the values that they should stand for. If the source has
+// zeros, which must stay, `pruned` holds its rows.
+using RowFit = std::function<Fitted(const Target&, const Tensor& wanted, const Tensor& pruned,
+                                    const Curvature&)>;
 
 // Keeps what `fit` makes of each target that text reaches. Where the block knows how a layer's
 // outputs matter together, its rows go in turns, and each turn also makes up for the errors of

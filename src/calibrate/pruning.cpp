@@ -32,11 +32,12 @@ Tensor prune_by_inputs(Device& device, const Target& target, const std::vector<f
 
 void prune_in_order(Block& block, Statistics statistics) {
   Device& device = block.device();
-  const auto fit = [&](const Target& target, const Tensor& wanted, const Curvature& curvature) {
+  const auto fit = [&](const Target& target, const Tensor& wanted, const Tensor& pruned,
+                       const Curvature& curvature) {
     const size_t run = target.job->layer.sparsity->run;
     const Tensor costs = device.allocate(64 / run * run, wanted.rows);
     return Fitted{curvature.sweep(
-        wanted, costs.rows, [&](const kernels::SweepPanel& panel, size_t /*first*/) {
+        wanted, pruned, costs.rows, [&](const kernels::SweepPanel& panel, size_t /*first*/) {
           device.run(kernels::ColumnStrip::count(costs), kernels::PruneInOrder{panel, costs, run});
         })};
   };

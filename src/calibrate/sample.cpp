@@ -11,7 +11,11 @@ Sample::Sample(const Model& model, const Calibration& settings, Model::Footprint
       settings_(settings),
       run_(run),
       shape_{sequences_asked_for(), choose_context(model, settings.context), model.hidden()} {
-  if (!settings.text.empty()) {
+  if (settings.text.empty()) {
+    model.require_head("it cannot write its own text, so give it some with --calibration");
+    check_own_text(shape_.sequences * shape_.length,
+                   "lower --samples or --context, or give a --calibration");
+  } else {
     windows_ = read_windows(settings.text, tokenizer_file(model.source()), model.vocabulary(),
                             shape_.length, shape_.sequences * shape_.length, run);
     shape_.sequences = windows_.count();

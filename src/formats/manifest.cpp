@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/slidesparse.h"
+#include "io/foreign_formats.h"
 #include "io/text_file.h"
 
 namespace bitpress {
@@ -23,6 +24,23 @@ Json parse_if_manifest(const fs::path& path) {
   return parse_json(text, path);
 }
 
+// These tools' checkpoints name no quant_method.
+void refuse_unnamed_formats(const Checkpoint& checkpoint, const Manifest& manifest) {
+  const Json& json = manifest.json;
+  if (member(checkpoint.config(), "quantization").contains("bits"))
+    fail_foreign_format(manifest.path, "MLX");
+  if (json.contains("load_in_4bit") || json.contains("load_in_8bit"))
+    fail_foreign_format(manifest.path, "bitsandbytes");
+  const fs::path modelopt = checkpoint.location().folder() / "hf_quant_config.json";
+  if (json.contains("quant_algo") || fs::exists(modelopt))
+    fail_foreign_format(json.empty() ? modelopt : manifest.path, "ModelOpt");
+  if (json.empty() || json.contains("quant_method")) return;
+  fail_file(manifest.path,
+            "its quantization_config, {}, names no quant_method; start from the model's float "
+            "checkpoint",
+            json.dump().substr(0, 100));
+}
+
 }  // namespace
 
 const Json& manifest_in(const Json& config) {
@@ -39,6 +57,7 @@ Manifest find_manifest(const Checkpoint& checkpoint) {
   Manifest manifest{.json = manifest_in(checkpoint.config()),
                     .path = location.folder() / "config.json"};
   manifest.format = format_claiming(manifest.json);
+  if (manifest.format == nullptr) refuse_unnamed_formats(checkpoint, manifest);
   if (manifest.format == nullptr && !manifest.json.empty()) {
     fail_file(
         manifest.path,

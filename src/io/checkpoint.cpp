@@ -7,6 +7,7 @@
 #include "base/regex.h"
 #include "base/strings.h"
 #include "io/file_kinds.h"
+#include "io/foreign_formats.h"
 
 namespace bitpress {
 namespace {
@@ -59,6 +60,10 @@ Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
   } else if (!indexes.empty()) {
     index = indexes.front();
   } else if (shards.empty()) {
+    for (const std::string& file : location_.left_out) {
+      if (const std::string_view format = foreign_format(file); !format.empty())
+        fail_foreign_format(location_.root / file, format);
+    }
     fail_file(folder, "holds no .safetensors file; name the model's own folder");
   }
   if (index.empty()) {

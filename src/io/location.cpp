@@ -7,6 +7,7 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "io/file_kinds.h"
+#include "io/foreign_formats.h"
 #include "io/hub.h"
 
 namespace bitpress {
@@ -15,6 +16,7 @@ namespace {
 std::string folder_of(const std::string& path) { return fs::path(path).parent_path().string(); }
 
 [[noreturn]] void refuse_pickle(const fs::path& file) {
+  if (file.stem() == "adapter_model") fail_adapter(file);
   fail_file(file,
             "is a pickle file, which can run code when read; if you trust it, load it with "
             "transformers and call save_pretrained() to get safetensors");
@@ -65,6 +67,8 @@ void sort_files(Location& location, const std::vector<std::string>& files) {
 
 Location locate_file(const fs::path& file) {
   if (file_kind(file.filename().string()) == FileKind::Pickle) refuse_pickle(file);
+  if (const std::string_view format = foreign_format(file); !format.empty())
+    fail_foreign_format(file, format);
   Location location{.root = file.has_parent_path() ? file.parent_path() : ".", .lone_file = file};
   location.name = file.stem().string();
   location.weight_files = {file.filename().string()};
@@ -73,12 +77,24 @@ Location locate_file(const fs::path& file) {
     list_files(location.root, "", 0, location.side_files);
     std::erase_if(location.side_files,
                   [](const std::string& name) { return file_kind(name) != FileKind::Side; });
+    // An adapter beside the file is not part of it, and loaders would look for its weights.
+    if (std::erase(location.side_files, kAdapterConfigFile) != 0)
+      location.left_out.emplace_back(kAdapterConfigFile);
     std::sort(location.side_files.begin(), location.side_files.end());
   }
   return location;
 }
 
 }  // namespace
+
+void fail_adapter(const fs::path& file, const std::string& tensor) {
+  throw Error(
+      tensor + (tensor.empty() ? "" : " ") +
+          "belongs to an adapter (LoRA), which bitpress cannot merge; merge it into its base "
+          "with peft's merge_and_unload() and save that, or for the base alone, name a "
+          "folder without the adapter",
+      Error::Kind::Failure, file.string(), tensor);
+}
 
 bool Location::has(const std::string& file) const {
   return remote.contains(file) || fs::is_regular_file(root / file);

@@ -42,6 +42,9 @@ Location locate(const std::string& model, const std::string& component, const Ru
 // The same folder, with another component chosen.
 Location with_component(const Location& location, std::string component);
 
+constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+[[noreturn]] void fail_adapter(const std::filesystem::path& file, const std::string& tensor = "");
+
 bool is_pipeline(const Location& location);
 // The parts of a pipeline that hold safetensors weights.
 std::vector<std::string> components_of(const Location& location);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "io/foreign_formats.h"
 
 namespace bitpress {
 namespace {
@@ -27,6 +28,7 @@ std::string read_header(const File& file) {
               "is a pickle file, which can run code when read; convert it to safetensors with "
               "transformers' save_pretrained()");
   }
+  if (start.starts_with("GGUF")) fail_foreign_format(file.path(), "GGUF");
   uint64_t length = 0;
   std::memcpy(&length, start.data(), sizeof length);
   if (start[8] == '{' && length > kMaxHeaderBytes) {
@@ -119,6 +121,19 @@ std::vector<StoredTensor> read_safetensors(const File& file, size_t known) {
               kFetchAgain);
   }
   return tensors;
+}
+
+bool same_bytes(const StoredTensor& a, const StoredTensor& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  std::vector<char> left(1 << 18);
+  std::vector<char> right(left.size());
+  for (uint64_t at = 0; at < a.bytes(); at += left.size()) {
+    const size_t size = std::min<uint64_t>(left.size(), a.bytes() - at);
+    a.file->read(a.offset + at, left.data(), size);
+    b.file->read(b.offset + at, right.data(), size);
+    if (std::memcmp(left.data(), right.data(), size) != 0) return false;
+  }
+  return true;
 }
 
 std::string safetensors_header(std::span<const TensorSpec* const> tensors) {

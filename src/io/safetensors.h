@@ -18,6 +18,8 @@ struct StoredTensor : TensorSpec {
   uint64_t offset = 0;  // from the start of the file
 };
 
+bool same_bytes(const StoredTensor& a, const StoredTensor& b);
+
 // The file's tensors in the order of their data, checked to cover the file exactly. `known` counts
 // those of the checkpoint's other files.
 std::vector<StoredTensor> read_safetensors(const File& file, size_t known = 0);

@@ -8,10 +8,11 @@
 namespace bitpress {
 namespace {
 
-constexpr size_t kLargestSize = size_t{1} << 30;
+constexpr size_t kLargestCount = size_t{1} << 30;
+constexpr size_t kLargestWidth = size_t{1} << 20;
 
 bool is_whole(const Json& value) {
-  return value.is_number() && value >= 0 && value <= kLargestSize &&
+  return value.is_number() && value >= 0 && value <= kLargestCount &&
          value.get<double>() == static_cast<double>(value.get<size_t>());
 }
 
@@ -45,6 +46,13 @@ std::optional<size_t> Config::whole(std::string_view key) {
 size_t Config::size(std::string_view key, std::optional<size_t> otherwise) {
   const size_t value = whole(key).value_or(otherwise.value_or(0));
   if (value == 0) refuse(key, "it must be a number above zero");
+  if (value > kLargestWidth) refuse(key, "no model is that large");
+  return value;
+}
+
+size_t Config::tokens(std::string_view key, size_t otherwise, size_t least) {
+  const size_t value = whole(key).value_or(otherwise);
+  if (value < least) refuse(key, fmt::format("it must be at least {}", least));
   return value;
 }
 

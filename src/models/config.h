@@ -20,6 +20,7 @@ class Config {
   // An option that is absent or null takes the default, and is an Error if there is none.
   size_t size(std::string_view key, std::optional<size_t> otherwise = {});  // above zero
   std::optional<size_t> whole(std::string_view key);                        // or zero
+  size_t tokens(std::string_view key, size_t otherwise, size_t least = 1);  // which may be many
   double number(std::string_view key, std::optional<double> otherwise = {});
   bool flag(std::string_view key, bool otherwise);
   std::string word(std::string_view key, std::string_view otherwise);

@@ -27,7 +27,7 @@ class Gemma3 : public Architecture {
     local_rope_ = Rope(config.number("rope_local_base_freq", 1e4), size);
     if (config.section("rope_parameters").has("sliding_attention"))
       local_rope_ = Rope(config, size, {}, "sliding_attention");
-    window_ = config.size("sliding_window", 4096);
+    window_ = config.tokens("sliding_window", 4096);
     const size_t period =
         config.size("sliding_window_pattern", config.size("_sliding_window_pattern", 6));
     is_local_ = read_layer_types(config, blocks, "sliding_attention",

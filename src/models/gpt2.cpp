@@ -12,7 +12,7 @@ class Gpt2 : public Architecture {
   explicit Gpt2(Config& config) {
     blocks = config.size("n_layer", 12);
     hidden = config.size("n_embd", 768);
-    longest_context = config.size("n_positions", 1024);
+    longest_context = config.tokens("n_positions", 1024, 2);
     norm.kind = {static_cast<float>(config.number("layer_norm_epsilon", 1e-5)), true};
     embedding = "wte";
     position_embedding = "wpe";

@@ -11,7 +11,7 @@ namespace bitpress {
 void read_sizes(Config& config, Architecture& architecture) {
   architecture.blocks = config.size("num_hidden_layers");
   architecture.hidden = config.size("hidden_size");
-  architecture.longest_context = config.size("max_position_embeddings", 1 << 17);
+  architecture.longest_context = config.tokens("max_position_embeddings", 1 << 17, 2);
   architecture.norm.kind.epsilon = static_cast<float>(config.number("rms_norm_eps", 1e-6));
 }
 
@@ -38,7 +38,7 @@ std::vector<bool> read_layer_types(Config& config, size_t blocks, std::string_vi
 }
 
 std::vector<size_t> read_qwen_windows(Config& config, size_t blocks, size_t first_sliding) {
-  const size_t size = config.size("sliding_window", 4096);
+  const size_t size = config.tokens("sliding_window", 4096);
   const bool slides = config.flag("use_sliding_window", false) && !config.is_null("sliding_window");
   if (first_sliding != 0) first_sliding = config.whole("max_window_layers").value_or(first_sliding);
   std::vector<size_t> windows;

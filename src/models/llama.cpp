@@ -38,7 +38,7 @@ class Llama : public Architecture {
       config.has("sliding_window");
     for (size_t i = 0; i < blocks; ++i) {
       if (sliding[i] && !config.is_null("sliding_window"))
-        windows_[i] = config.size("sliding_window", 4096);
+        windows_[i] = config.tokens("sliding_window", 4096);
     }
   }
 

@@ -73,8 +73,17 @@ void Model::find_ends() {
 
   std::string head = "language_model.lm_head.weight";
   if (catalog_.find(head) == nullptr) head = "lm_head.weight";
-  const bool tied = catalog_.find(head) == nullptr && source().tied_embedding() != nullptr;
-  head_ = tied ? embedding_ : &catalog_.require(head, embedding_->layer.rows, hidden());
+  if (catalog_.find(head) != nullptr) {
+    head_ = &catalog_.require(head, embedding_->layer.rows, hidden());
+  } else if (source().tied_embedding() != nullptr) {
+    head_ = embedding_;
+  }
+}
+
+void Model::require_head(std::string_view advice) const {
+  if (has_head()) return;
+  fail_tensor(source().checkpoint().location().folder(), "lm_head.weight",
+              "is missing, so the model predicts no tokens; {}", advice);
 }
 
 Weights Model::weights_on(Device& device, size_t block) const {

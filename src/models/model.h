@@ -19,7 +19,7 @@ class Model {
   Device& device() const { return device_; }
   size_t blocks() const { return architecture_->blocks; }
   size_t hidden() const { return architecture_->hidden; }
-  size_t vocabulary() const { return head_->layer.rows; }
+  size_t vocabulary() const { return embedding_->layer.rows; }
   size_t longest_context() const { return architecture_->longest_context; }
 
   Tensor embed(std::span<const int32_t> ids, const Batch& batch) const;
@@ -46,6 +46,10 @@ class Model {
 
   // The last norm, whose output the head reads.
   Var finish(Ops& ops, const Var& x) const;
+  // A reward model or an embedding model has no head. It can be calibrated, but predicts no tokens:
+  // whatever needs the head is then an Error, which ends with `advice`.
+  bool has_head() const { return head_ != nullptr; }
+  void require_head(std::string_view advice) const;
   // The head comes in slices of the vocabulary, as all its logits would not fit.
   static constexpr size_t kHeadSlice = 4096;
   size_t head_slices() const { return ceil_div(vocabulary(), kHeadSlice); }

@@ -54,7 +54,7 @@ void Rope::scale(Config& options, double theta, size_t longest) {
                    "bitpress knows default, linear, dynamic, llama3 and yarn");
   }
   const double factor = options.number("factor");
-  const double trained = options.size("original_max_position_embeddings", longest);
+  const double trained = options.tokens("original_max_position_embeddings", longest);
   if (type == "dynamic") return;  // it changes only past the longest context, which is refused
   if (type == "linear") return slow_down(frequencies_, factor, [](size_t /*i*/) { return 0; });
   if (type == "llama3") {

@@ -87,6 +87,13 @@ Windows read_windows(const fs::path& file, const fs::path& tokenizer, size_t voc
   return windows;
 }
 
+void check_own_text(uint64_t tokens, std::string_view advice) {
+  constexpr uint64_t kMostTokens = 1 << 24;
+  if (tokens > kMostTokens)
+    fail_usage("the model would have to write {} tokens, and the limit is {}; {}", tokens,
+               kMostTokens, advice);
+}
+
 Windows own_windows(const Model& model, size_t count, size_t length, uint64_t seed,
                     const RunOptions& run) {
   Fingerprint key;

@@ -32,6 +32,9 @@ std::filesystem::path tokenizer_file(const Source& source);
 Windows read_windows(const std::filesystem::path& file, const std::filesystem::path& tokenizer,
                      size_t vocabulary, size_t length, size_t most, const RunOptions& run);
 
+// Refuses more tokens than a model could write in weeks.
+void check_own_text(uint64_t tokens, std::string_view advice);
+
 // Text that the model writes at temperature 1, each window from its own seed. It is kept in the
 // user's cache for as long as the checkpoint's files do not change.
 Windows own_windows(const Model& model, size_t count, size_t length, uint64_t seed,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+
 namespace bitpress {
 namespace {
 
@@ -61,8 +63,18 @@ Family family_of(const Checkpoint& checkpoint) {
   Family family;
   const Json& type = member(checkpoint.config(), "model_type");
   family.model_type = type.is_string() ? type.get<std::string>() : "";
-  const Json& layers = member(text_config(checkpoint.config()), "num_hidden_layers");
-  if (layers.is_number_unsigned()) family.layers = layers.get<size_t>();
+  for (const char* key : {"n_layer", "num_hidden_layers"}) {
+    const Json& layers = member(text_config(checkpoint.config()), key);
+    if (layers.is_number_unsigned()) family.layers = layers.get<size_t>();
+  }
+  const auto is_one_of = [&](std::string_view types) {
+    return std::ranges::any_of(
+        split(types, ' '), [&](std::string_view type) { return names({type}, family.model_type); });
+  };
+  family.gated_queries = is_one_of("qwen3_5*");
+  family.head_norms = is_one_of("qwen3 qwen3_moe qwen3_vl* qwen3_5* gemma3 gemma3_text");
+  family.tied_by_default = is_one_of("gpt2 smollm3 gemma gemma2 gemma3 gemma3_text");
+  family.is_known = family.head_norms || family.tied_by_default || is_one_of("llama mistral qwen2");
   family.conv1d = family.model_type.empty() && looks_like_gpt2(checkpoint);
 
   for (const Row& row : kFamilies) {
@@ -73,7 +85,7 @@ Family family_of(const Checkpoint& checkpoint) {
     family.probed_leaf = row.probed_leaf;
     const auto& tensors = checkpoint.tensors();
     if (std::none_of(tensors.begin(), tensors.end(), [&](const StoredTensor& tensor) {
-          return tensor.name.starts_with(row.base_prefix);
+          return contains(tensor.name, row.base_prefix);
         })) {
       family.module_prefix = row.base_prefix;
     }

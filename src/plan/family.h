@@ -19,6 +19,12 @@ struct Family {
   std::string module_prefix;       // what this checkpoint's tensor names lack, and configs need
   std::string_view probed_leaf;    // layers whose `weight` the model's own code looks at
   std::optional<size_t> layers;
+
+  // Its tensors have the usual names and shapes, so they can be held against its config.
+  bool is_known = false;
+  bool head_norms = false;     // q_norm and k_norm
+  bool gated_queries = false;  // q_proj also gives a gate for each output
+  bool tied_by_default = false;
 };
 
 // A family that the table lacks gets the defaults above.

@@ -39,6 +39,7 @@ Plan start_plan(const Source& source, std::string command) {
   remove_manifest(plan.config);
   if (!source.checkpoint().warning().empty())
     plan.warnings.push_back(source.checkpoint().warning());
+  if (!source.names().warning().empty()) plan.warnings.push_back(source.names().warning());
   return plan;
 }
 
@@ -83,6 +84,14 @@ void describe(Plan& plan, Contents contents) {
     contents.entries.push_back({&layer, source.config_name(layer.module()),
                                 job.source.weight->shard,
                                 job.role.is_usual_in(format.traits().scope), is_head});
+  }
+  // The manifest must hold whichever class loads the model.
+  const std::string& prefix = source.names().optional_prefix();
+  const bool both_ways = !prefix.empty() && format.traits().has_modules;
+  for (size_t i = 0, count = contents.entries.size(); both_ways && i < count; ++i) {
+    Contents::Entry entry = contents.entries[i];
+    entry.module = prefix + entry.module;
+    if (!entry.is_head) contents.entries.push_back(std::move(entry));
   }
   plan.documents = format.describe(contents);
   if (auto in_config = plan.documents.extract("")) {

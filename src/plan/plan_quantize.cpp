@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -8,19 +7,6 @@
 
 namespace bitpress {
 namespace {
-
-bool same_bytes(const StoredTensor& a, const StoredTensor& b) {
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
-  std::vector<char> left(1 << 18);
-  std::vector<char> right(left.size());
-  for (uint64_t at = 0; at < a.bytes(); at += left.size()) {
-    const size_t size = std::min<uint64_t>(left.size(), a.bytes() - at);
-    a.file->read(a.offset + at, left.data(), size);
-    b.file->read(b.offset + at, right.data(), size);
-    if (std::memcmp(left.data(), right.data(), size) != 0) return false;
-  }
-  return true;
-}
 
 void untie(Json& config) {
   config["tie_word_embeddings"] = false;
@@ -122,13 +108,6 @@ void warn_of_calibration(const Request& request, Plan& plan) {
         fmt::format("the recipe was calibrated on {}, but this run uses the model's own text; add "
                     "--calibration to repeat it",
                     dataset.dump()));
-  }
-  if (std::ranges::any_of(plan.source->weights(),
-                          [](const Weight& weight) { return weight.sparsity.has_value(); })) {
-    plan.warnings.push_back(
-        fmt::format("{} fills in the source's pruned weights; to keep them zero, use --method "
-                    "search, or `bitpress sparsify --scheme`",
-                    request.method));
   }
 }
 

@@ -175,6 +175,12 @@ std::string_view Role::name() const {
   return kNames[static_cast<size_t>(kind)];
 }
 
+bool is_projection(const std::string& module) {
+  static const Names kProjections{"*_proj", "embed_tokens", "lm_head", "c_attn", "c_fc",
+                                  "dense*", "fc1",          "fc2",     "query*"};
+  return is_one_of(leaf_of(module), kProjections) && !contains(leaf_of(module), "norm");
+}
+
 bool is_conv1d(const std::string& module, const Family& family) {
   return family.conv1d && is_one_of(leaf_of(module), kConv1d);
 }

@@ -45,6 +45,9 @@ struct Role {
 Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks);
 bool in_numbered_block(std::string_view name);
 
+// Whether the module's name says that its weight is a matrix.
+bool is_projection(const std::string& module);
+
 // Whether a linear weight is stored [inputs, outputs].
 bool is_conv1d(const std::string& module, const Family& family);
 

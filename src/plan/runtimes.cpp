@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/compressed_tensors_config.h"
 #include "formats/manifest.h"
+#include "plan/expected_tensors.h"
 #include "plan/family.h"
 #include "plan/roles.h"
 
@@ -160,7 +161,11 @@ RuntimeSupport in_slidesparse_fork(const Format* format, const std::vector<const
 }  // namespace
 
 Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
-                           const Json& config) {
+                           const Json& config, const std::vector<std::string>& missing) {
+  if (!missing.empty()) {
+    const std::string note = describe_missing(missing);
+    return {{{"transformers", false, note}, {"vLLM", false, note}}};
+  }
   std::vector<const Layer*> layers;
   std::copy_if(all_layers.begin(), all_layers.end(), std::back_inserter(layers),
                [](const Layer* layer) { return layer->is_encoded(); });

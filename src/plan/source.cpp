@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/slidesparse.h"
+#include "plan/expected_tensors.h"
 
 namespace bitpress {
 namespace {
@@ -48,6 +49,7 @@ Source::Source(Location location)
     : checkpoint_(std::move(location)),
       manifest_(find_manifest(checkpoint_)),
       family_(family_of(checkpoint_)),
+      names_(checkpoint_),
       dtype_(model_dtype(checkpoint_)) {
   std::vector<Layer> layers;
   if (manifest_.format != nullptr) {
@@ -96,6 +98,10 @@ void Source::add_weights(std::vector<Layer> layers) {
   std::sort(weights_.begin(), weights_.end(),
             [](const Weight& a, const Weight& b) { return a.stored[0] < b.stored[0]; });
 
+  for (Weight& weight : weights_) {
+    if (names_.warning().empty()) break;
+    weight.saved_as = std::exchange(weight.name, names_.runtime_name(weight.name));
+  }
   const bool has_blocks = std::any_of(weights_.begin(), weights_.end(), [](const Weight& weight) {
     return in_numbered_block(weight.name);
   });
@@ -106,7 +112,7 @@ void Source::add_weights(std::vector<Layer> layers) {
     weight.role = role_of(weight, family_, has_blocks);
     if (!by_name_.emplace(weight.name, &weight).second) {
       fail_tensor(weight.path(), weight.name,
-                  "is stored both packed and plain; remove one of them");
+                  "is stored twice, packed and plain or under two names; remove one of them");
     }
   }
 }
@@ -185,7 +191,21 @@ void Source::refuse_slid_without_report() const {
   }
 }
 
+// Phi-4-multimodal's LoRA layers are part of the model.
+void Source::refuse_adapter() const {
+  const Location& location = checkpoint_.location();
+  const std::string config = location.in_folder(std::string(kAdapterConfigFile));
+  if (std::ranges::count(location.side_files, config) != 0) fail_adapter(location.root / config);
+  for (const Weight& weight : weights_) {
+    if (family_.model_type.starts_with("phi4") || !contains(weight.name, ".lora_")) continue;
+    for (const char* half : {".lora_A.", ".lora_embedding_A", ".lora_down."}) {
+      if (contains(weight.name, half)) fail_adapter(weight.path(), weight.name);
+    }
+  }
+}
+
 void Source::require_decodable() const {
+  refuse_adapter();
   refuse_slid_without_report();
   for (const Weight& weight : weights_) {
     if (weight.dtype == DType::U8 && weight.shape.size() == 1 && weight.name.ends_with(".weight") &&
@@ -214,6 +234,7 @@ void Source::require_decodable() const {
                 "start from the float model",
                 dtype_name(weight.dtype));
   }
+  check_shapes(*this);
 }
 
 std::unique_ptr<Source> open_source(const std::string& model, const std::string& component,

@@ -9,6 +9,7 @@
 #include "io/checkpoint.h"
 #include "plan/family.h"
 #include "plan/roles.h"
+#include "plan/saved_names.h"
 
 namespace bitpress {
 
@@ -17,6 +18,8 @@ struct Weight : Layer {
   Role role;
   size_t shard = 0;
   std::vector<const StoredTensor*> stored;  // one for each of parts_of(*this)
+
+  std::string saved_as;  // the name that the source's manifest knows, if `name` differs
 
   uint64_t stored_bytes() const;
   const std::filesystem::path& path() const { return stored.front()->file->path(); }
@@ -30,6 +33,7 @@ class Source {
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Manifest& manifest() const { return manifest_; }
   const Family& family() const { return family_; }
+  const SavedNames& names() const { return names_; }
   DType dtype() const { return dtype_; }  // of the model's plain weights
   std::string format_name() const;
 
@@ -44,10 +48,12 @@ class Source {
   const Weight* norm_before(const std::string& module, size_t cols) const;
   // The token embedding, if the model uses it as its head too.
   const Weight* tied_embedding() const;
-  // Refuses codes that no manifest explains, which would be mistaken for plain numbers.
+  // Refuses what would be mistaken for a model's plain numbers: an adapter, codes that no manifest
+  // explains, and shapes that the config contradicts.
   void require_decodable() const;
 
  private:
+  void refuse_adapter() const;
   void refuse_slid_without_report() const;
   void add_weights(std::vector<Layer> layers);
   void check_padding() const;
@@ -55,6 +61,7 @@ class Source {
   Checkpoint checkpoint_;
   Manifest manifest_;
   Family family_;
+  SavedNames names_;
   DType dtype_;
   std::vector<Weight> weights_;
   std::unordered_map<std::string_view, const Weight*> by_name_;

@@ -14,6 +14,7 @@ struct SweepPanel {
   Floats out, wanted;
   Floats errors;  // at first, what the later panels add to U e
   Floats factor;
+  Floats source;  // if set, a weight that is zero here has been pruned, and stays zero
 
   // Leaves in row k of `out` the values that its weights aim at.
   template <class Team>
@@ -27,7 +28,16 @@ struct SweepPanel {
   }
 
   template <class Team>
+  BITPRESS_PORTABLE void zero_pruned(Team team, const ColumnStrip& strip, size_t k) const {
+    if (!source) return;
+    team.each(strip.size, [&, at = strip.first](size_t i) {
+      out[k][at + i] = source[k][at + i] == 0 ? 0 : out[k][at + i];
+    });
+  }
+
+  template <class Team>
   BITPRESS_PORTABLE void settle(Team team, const ColumnStrip& strip, size_t k) const {
+    zero_pruned(team, strip, k);
     team.each(strip.size, [&, at = strip.first](size_t i) {
       errors[k][at + i] = wanted[k][at + i] - out[k][at + i];
     });

@@ -44,7 +44,7 @@ struct SignRoundStep {
       const float x = w[i] / steps.scale;
       const float passes = inside(x + v[i]);
       const float term = d[i] * (grid.step(x + v[i], steps.low) - passes * x);
-      v[i] -= move * passes * sign_of(d[i]);
+      v[i] -= w[i] == 0 ? 0 : move * passes * sign_of(d[i]);  // a pruned weight stays zero
       return term;
     });
     // Clipped weights move with the zero point, which follows the scale and the low end.

@@ -1,0 +1,168 @@
+#include "api/row_check.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "formats/slidesparse.h"
+#include "plan/methods.h"
+
+namespace bitpress {
+namespace {
+
+// A row's error may be this many times the typical error of plain rounding. Without data the worst
+// case is about 2.5.
+constexpr double kDataFreeSlack = 3;
+constexpr double kCalibratedSlack = 6;
+constexpr double kLeastStep = 2e-5;  // tools keep scales away from zero
+
+// The usual relative error of a layer's weights.
+double usual_error(const Weight& weight) {
+  const double pruned = weight.sparsity ? 1.5 / weight.sparsity->run : 0;
+  if (!weight.scheme) return pruned;
+  return std::max(pruned,
+                  weight.scheme->number == Number::Fp8 ? 0.03 : 1.7 / (1 << weight.scheme->bits));
+}
+
+}  // namespace
+
+Tolerance tolerance_of(const Source& model) {
+  const Manifest& manifest = model.manifest();
+  Tolerance tolerance{.dequantized = true};
+  for (const Weight& weight : model.weights()) {
+    tolerance.coarsest_error = std::max(tolerance.coarsest_error, usual_error(weight));
+    if (weight.scheme || weight.sparsity) tolerance.dequantized = false;
+  }
+  std::string method;
+  if (manifest.format != nullptr) method = manifest.format->read_recipe(manifest.json).method;
+  if (const fs::path report = model.checkpoint().location().folder() / kSparseReportFile;
+      fs::exists(report)) {
+    const Json json = parse_json(read_file(report), report);
+    if (member(json, "skip_prune") == false) method = string_member(json, "mode").value_or("");
+  }
+  tolerance.calibrated = method.empty() || needs_data(method);
+  return tolerance;
+}
+
+RowCheck::RowCheck(const Matrix& matrix, const Weight& source, const Tolerance& tolerance)
+    : layer_(matrix.layer),
+      weight_(*matrix.view.weight),
+      tolerance_(tolerance),
+      is_copy_(!weight_.scheme && !weight_.sparsity &&
+               !(tolerance.dequantized && weight_.role.is_matrix())),
+      knows_noise_(!tolerance.dequantized) {
+  if (source.scheme || source.dtype != weight_.dtype)
+    precision_ = weight_.dtype == DType::BF16  ? 0x1p-8
+                 : weight_.dtype == DType::F16 ? 0x1p-11
+                                               : 0x1p-24;
+}
+
+void RowCheck::refuse(size_t row, const std::string& fault) const {
+  fail_tensor(weight_.path(), layer_.name,
+              "{} in row {}; it is damaged, or --against is another model", fault, row);
+}
+
+void RowCheck::check_copy(const float* values, const float* source) const {
+  for (size_t k = 0; k < layer_.cols; ++k) {
+    const double allowed = precision_ * (std::abs(source[k]) + 0x1p-14);
+    if (values[k] != source[k] && !(std::abs(values[k] - source[k]) <= allowed) &&
+        !std::isnan(source[k])) {
+      refuse(rows_.size() - 1, fmt::format("is not compressed, yet has {} for the source's {}",
+                                           values[k], source[k]));
+    }
+  }
+}
+
+// A damaged scale must not widen the limit, so a step counts only as far as the source needs it.
+double RowCheck::rounding_noise(const float* source, const Tile& tile, size_t tile_row) {
+  const Scheme& scheme = tile.scheme;
+  const size_t group_cols = scheme.group_cols(tile.cols);
+  const float* scales = &tile.scales[tile_row * tile.groups];
+  largest_.assign(tile.groups, 0);
+  for (size_t k = 0; k < tile.cols; ++k) {
+    float& largest = largest_[tile.group_of.empty() ? k / group_cols : tile.group_of[k]];
+    largest = std::max(largest, std::abs(source[k]));
+  }
+  double squares = 0;
+  for (size_t g = 0; g < tile.groups; ++g) {
+    if (scales[g] == 0 && largest_[g] > 256 * kLeastStep)
+      refuse(rows_.size() - 1, "has a scale of zero for weights that are not zero");
+    double step = std::abs(scales[g]);
+    if (scheme.number == Number::Fp8) step /= 512;  // between the smallest numbers
+    if (scheme.block_rows == 1) step = std::min(step, 2.5 * largest_[g] / ((1 << scheme.bits) - 1));
+    squares += std::min(group_cols, tile.cols - g * group_cols) * (step + kLeastStep) *
+               (step + kLeastStep);
+  }
+  if (scheme.number == Number::Fp8) squares += rows_.back().source / 64;
+  return squares / 12;
+}
+
+// Of the weights that became zero, the two largest in each run.
+double RowCheck::pruned_squares(const float* values, const float* source) const {
+  double squares = 0;
+  for (size_t first = 0; first < layer_.cols; first += weight_.sparsity->run) {
+    std::array<double, 2> largest{};
+    for (size_t k = first; k < std::min(first + weight_.sparsity->run, layer_.cols); ++k) {
+      if (values[k] == 0) largest[1] = std::max(largest[1], double{source[k]} * source[k]);
+      if (largest[1] > largest[0]) std::swap(largest[0], largest[1]);
+    }
+    squares += largest[0] + largest[1];
+  }
+  return squares;
+}
+
+void RowCheck::add(const float* values, const float* source, const Tile* tile, size_t tile_row) {
+  Row& row = rows_.emplace_back();
+  for (size_t k = 0; k < layer_.cols; ++k) {
+    if (!std::isfinite(source[k])) continue;
+    const double error = std::abs(double{values[k]} - source[k]);
+    row.error += error * error;
+    row.source += double{source[k]} * source[k];
+    row.along += double{source[k]} * values[k];
+    max_abs_error = std::max(max_abs_error, error);
+  }
+  squared_error += row.error;
+  squared_source += row.source;
+  if (is_copy_) return check_copy(values, source);
+  if (weight_.sparsity) row.error = std::max(row.error - pruned_squares(values, source), 0.0);
+  row.noise = row.source * (precision_ * precision_ + 1e-12);
+  if (tile != nullptr) row.noise += rounding_noise(source, *tile, tile_row);
+  // BitNet's three values clip most rows.
+  const bool is_ternary =
+      weight_.sparsity && weight_.scheme && weight_.scheme->block_rows == kAllRows;
+  if ((weight_.scheme && tile == nullptr) || is_ternary) knows_noise_ = false;
+}
+
+void RowCheck::finish() const {
+  if (is_copy_ || max_abs_error <= 1e-4) return;
+  if (squared_error >= squared_source) {
+    fail_tensor(weight_.path(), layer_.name,
+                "is no nearer to the source's than zeros are; it is damaged, or --against is "
+                "another model");
+  }
+  double usual_noise = 0;
+  for (const Row& row : rows_) usual_noise += row.noise / rows_.size();
+  const double usual_source = squared_source / rows_.size();
+  double worst = 0, least = 9;
+  for (size_t r = 0; r < rows_.size(); ++r) {
+    const Row& row = rows_[r];
+    const double inherited =
+        tolerance_.coarsest_error * tolerance_.coarsest_error * std::max(row.source, usual_source);
+    const double allowed =
+        tolerance_.calibrated
+            ? kCalibratedSlack * std::sqrt(std::max({row.noise, usual_noise, inherited}))
+            : kDataFreeSlack * std::sqrt(row.noise);
+    if (getenv("DBG")) {
+      worst = std::max(worst, std::sqrt(row.error) / allowed);
+      if (row.source > usual_source / 9) least = std::min(least, row.along / row.source);
+      continue;
+    }
+    if (knows_noise_ && std::sqrt(row.error) > allowed)
+      refuse(r, fmt::format("is further from the source than {} allows", storage_name(weight_)));
+    if (row.source > usual_source / 9 && row.along <= 0)
+      refuse(r, "has nothing in common with the source");
+  }
+  if (getenv("DBG")) fmt::print(stderr, "DBG {:.3f} {:.3f} {}\n", worst, least, layer_.name);
+}
+
+}  // namespace bitpress

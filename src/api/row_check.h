@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/matrices.h"
+
+namespace bitpress {
+
+// How far a checkpoint's weights may lie from its source's, beyond what their own scheme costs.
+struct Tolerance {
+  // Its method may have used data. Such a method moves weights to make up for the errors of other
+  // weights and of earlier layers.
+  bool calibrated = true;
+  double coarsest_error = 0;  // relative, of the layer that lost most
+  bool dequantized = false;   // it is plain, so its matrices may have been through any scheme
+};
+
+Tolerance tolerance_of(const Source& model);
+
+// Holds each row of one matrix against the source's. A copy must be equal but for a narrower dtype,
+// and a compressed row within what its scheme allows.
+class RowCheck {
+ public:
+  RowCheck(const Matrix& matrix, const Weight& source, const Tolerance& tolerance);
+
+  // Takes the rows in order. `tile` holds their scales, if they have any along the rows.
+  void add(const float* values, const float* source, const Tile* tile, size_t tile_row);
+  // An Error that names the first damaged row.
+  void finish() const;
+
+  double squared_error = 0;
+  double squared_source = 0;
+  double max_abs_error = 0;
+
+ private:
+  // Sums of squares, but for `along`.
+  struct Row {
+    double source = 0;
+    double error = 0;  // without the pruned weights
+    double noise = 0;  // what plain rounding would cost
+    double along = 0;  // the product with the source's row
+  };
+
+  void check_copy(const float* values, const float* source) const;
+  double rounding_noise(const float* source, const Tile& tile, size_t tile_row);
+  double pruned_squares(const float* values, const float* source) const;
+  [[noreturn]] void refuse(size_t row, const std::string& fault) const;
+
+  const Layer& layer_;
+  const Weight& weight_;
+  Tolerance tolerance_;
+  bool is_copy_;
+  double precision_ = 0;  // relative, of the dtype, if the source's numbers were rounded to it
+  bool knows_noise_;
+  std::vector<Row> rows_;
+  std::vector<float> largest_;  // in each group of a row
+};
+
+}  // namespace bitpress
