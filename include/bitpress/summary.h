@@ -84,6 +84,8 @@ struct Summary {
   std::vector<std::string> left_out;  // files
   std::vector<RuntimeSupport> runtimes;
   std::optional<BudgetFit> budget;
+  // The new paths of what the output folder held besides a checkpoint. A folder is named once.
+  std::vector<std::string> kept;
 };
 
 }  // namespace bitpress

@@ -97,6 +97,7 @@ class Summary:
     calibration: str | None
     budget: Budget | None
     tensors: list[PlannedTensor] = field(repr=False)  # only in a dry run
+    kept: list[str] = field(default_factory=list)  # new paths of what was not a checkpoint's
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "base/stopwatch.h"
+#include "base/strings.h"
 #include "budget/plan_budget.h"
 #include "calibrate/calibrator.h"
 #include "calibrate/influence.h"
@@ -17,6 +18,22 @@ void refuse_spread_calibration(const WriteOptions& options) {
   if (options.stream || options.distribute)
     fail_usage("{} is only for work without data; leave it out, or choose such a method",
                options.stream ? "--stream" : "a cluster");
+}
+
+NewFiles copied_files(const Plan& plan) {
+  NewFiles copies{plan.source->checkpoint().location().root};
+  for (const OutputFile& file : plan.files) {
+    if (file.is_copy) copies.names.insert(file.name);
+  }
+  return copies;
+}
+
+void report_kept(const std::vector<std::string>& paths, Summary& summary, const RunOptions& run) {
+  if (paths.empty()) return;
+  summary.kept.insert(summary.kept.end(), paths.begin(), paths.end());
+  warn(run, summary.warnings.emplace_back(fmt::format(
+                "what is not part of a checkpoint {} kept beside {}: {}",
+                summary.dry_run ? "would be" : "is", summary.output, list_some(paths, 20))));
 }
 
 // What every writer does around its own planner.
@@ -48,14 +65,21 @@ Summary write(const std::string& model, const std::string& component, const fs::
     };
     std::optional<Calibrator> calibrator;
     std::function<void(const Draft&)> prepare;
+    std::vector<Fallback> unplanned;
     if (plan.calibration) {
       add_fallbacks(calibrator.emplace(plan, options).planned_fallbacks());
       summary.calibration = calibrator->description();
-      prepare = [&](const Draft& draft) { add_fallbacks(calibrator->run(draft)); };
+      prepare = [&](const Draft& draft) { unplanned = calibrator->run(draft); };
     }
     output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
     for (const std::string& warning : summary.warnings) warn(options, warning);
-    if (!options.dry_run) summary.resumed_bytes = execute(plan, output, options, prepare);
+    output.on_kept = [&](const auto& paths) { report_kept(paths, summary, options); };
+    if (options.dry_run) {
+      output.on_kept(output.would_keep(copied_files(plan)));
+    } else {
+      summary.resumed_bytes = execute(plan, output, options, prepare);
+    }
+    add_fallbacks(unplanned);
     summary.seconds = stopwatch.seconds();
     return summary;
   });

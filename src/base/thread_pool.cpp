@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -21,12 +22,20 @@ void wait_until(std::mutex& mutex, std::condition_variable& changed, const Ready
 }  // namespace
 
 ThreadPool::ThreadPool(size_t threads) {
-  for (size_t worker = 1; worker < threads; ++worker) {
-    threads_.emplace_back([this, worker] { serve(worker); });
+  while (size() < threads) {
+    try {
+      threads_.emplace_back([this, worker = size()] { serve(worker); });
+    } catch (const std::exception&) {
+      // The stacks may have used up the address space, so give back enough for the work itself.
+      threads = std::min<size_t>(size() / 2, std::thread::hardware_concurrency());
+      stop();
+    }
   }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -34,6 +43,8 @@ ThreadPool::~ThreadPool() {
   }
   changed_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+  stopping_ = false;
 }
 
 void ThreadPool::run(size_t count, const Task& task) {

@@ -15,7 +15,8 @@ class ThreadPool {
  public:
   using Task = std::function<void(size_t index, size_t worker)>;
 
-  explicit ThreadPool(size_t threads);  // the caller counts as one
+  // The caller counts as one. If the system will not start that many, the pool has fewer.
+  explicit ThreadPool(size_t threads);
   ~ThreadPool();
 
   size_t size() const { return threads_.size() + 1; }
@@ -25,6 +26,7 @@ class ThreadPool {
   void run(size_t count, const Task& task);
 
  private:
+  void stop();
   void serve(size_t worker);
   void drain(size_t worker);
 

@@ -166,6 +166,7 @@ std::vector<Fallback> Calibrator::planned_fallbacks() const {
 }
 
 void Calibrator::start(const fs::path& scratch) const {
+  fs::remove_all(scratch);
   fs::create_directories(scratch);
   HiddenStates states(*device_, states_file(scratch, "", 0), shape_, true);
   sample_.embed(states);
@@ -217,8 +218,8 @@ std::vector<Fallback> Calibrator::run(const Draft& draft) {
   const fs::path record = draft.scratch / kProgressFile;
   size_t done = 0;
   Counts counts;
-  if (fs::exists(record)) {
-    const Json progress = parse_json(read_file(record), record);
+  const Json progress = Json::parse(fs::exists(record) ? read_file(record) : "", nullptr, false);
+  if (progress.is_object()) {
     done = int_member(progress, "blocks").value_or(0);
     for (const auto& item : member(progress, "fallbacks").items())
       counts[item.key()] = item.value();

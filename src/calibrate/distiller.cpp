@@ -139,8 +139,10 @@ void Distiller::start(const fs::path& folder, uint64_t seed, const RunOptions& r
 }
 
 void Distiller::keep(const Block& block, const fs::path& folder) const {
-  const File fixed(folder / kFixedFile, File::Mode::Write);
-  const File state(folder / kStateFile, File::Mode::Write);
+  const File fixed(folder / kFixedFile, File::Mode::Update);
+  const File state(folder / kStateFile, File::Mode::Update);
+  fixed.require_size(student_.fixed_bytes());
+  state.require_size(student_.state_bytes() + sizeof(uint64_t));
   student_.keep(block, fixed, state);
   fixed.sync();
   state.sync();

@@ -28,6 +28,7 @@ Json summary_json(const Summary& summary) {
             {"fallbacks", Json::array()},
             {"warnings", summary.warnings},
             {"left_out", summary.left_out},
+            {"kept", summary.kept},
             {"runtimes", runtimes_json(summary.runtimes)}};
   if (!summary.calibration.empty()) json["calibration"] = summary.calibration;
   if (summary.budget) json["budget"] = budget_json(*summary.budget);
@@ -118,6 +119,8 @@ void print_summary(const Summary& summary, const Console& console) {
     print_line("Fallback for {}: {}", count_of(fallback.count, "tensor"), fallback.what);
   }
   if (!summary.left_out.empty()) print_line("Left out: {}", list_some(summary.left_out));
+  if (!summary.kept.empty())
+    print_line("{}: {}", summary.dry_run ? "Would keep" : "Kept", list_some(summary.kept, 20));
   if (summary.resumed_bytes > 0)
     print_line("Resumed after {}", format_bytes(summary.resumed_bytes));
   print_line("{} -> {} ({:.1f}% of the source) {}", format_bytes(summary.source_bytes),

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 
+#include "base/regex.h"
 #include "base/strings.h"
 
 namespace bitpress {
@@ -41,6 +42,41 @@ FileKind file_kind(std::string_view relative_path) {
     return FileKind::OtherWeights;
   }
   return FileKind::Side;
+}
+
+bool is_checkpoint_document(std::string_view name) {
+  constexpr std::string_view kNames[] = {"config.json",
+                                         "generation_config.json",
+                                         "model_index.json",
+                                         "scheduler_config.json",
+                                         "preprocessor_config.json",
+                                         "processor_config.json",
+                                         "video_preprocessor_config.json",
+                                         "tokenizer.json",
+                                         "tokenizer_config.json",
+                                         "tokenizer.model",
+                                         "spiece.model",
+                                         "tekken.json",
+                                         "vocab.json",
+                                         "vocab.txt",
+                                         "merges.txt",
+                                         "added_tokens.json",
+                                         "special_tokens_map.json",
+                                         "chat_template.jinja",
+                                         "chat_template.json",
+                                         "quantization_config.json",
+                                         "quantize_config.json",
+                                         "quant_manifest.json",
+                                         "slidesparse_config.json",
+                                         "conversion_report.json",
+                                         "bitpress_budget.csv"};
+  return std::ranges::count(kNames, name) > 0;
+}
+
+bool is_checkpoint_weights(std::string_view name) {
+  static const Regex usual(
+      R"(^(model|diffusion_pytorch_model)(-\d+-of-\d+)?\.safetensors(\.index\.json)?\z)");
+  return usual.find(name).has_value();
 }
 
 }  // namespace bitpress

@@ -16,4 +16,9 @@ enum class FileKind {
 
 FileKind file_kind(std::string_view relative_path);
 
+// Whether loaders give a file of this name a meaning, beside a model's weights.
+bool is_checkpoint_document(std::string_view name);
+// Whether it is the usual name of a model's shard or index.
+bool is_checkpoint_weights(std::string_view name);
+
 }  // namespace bitpress

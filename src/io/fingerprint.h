@@ -17,15 +17,21 @@ class Fingerprint {
   Fingerprint();
 
   void add(std::string_view bytes);
-  // These go by a file's place, size and time, or on the hub by its commit; not by its content.
+  // Hashing whole files would take as long as most jobs. So these go by a file's place, stamp and a
+  // sample of its bytes, or on the hub by its commit. Any write changes the stamp's ctime.
   void add_file(const std::filesystem::path& path);
   void add_file(const Location& location, const std::string& file);
   void add(const Checkpoint& checkpoint);
 
   std::string hex() const;
+  // Without inodes and ctimes, on which machines that share a model may disagree.
+  std::string portable_hex() const;
 
  private:
+  void add_file(const File& file);
+
   std::shared_ptr<XXH3_state_s> state_;
+  std::string stamps_;  // what only hex() covers
 };
 
 }  // namespace bitpress

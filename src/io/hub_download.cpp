@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <future>
 #include <map>
 #include <mutex>
 
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "base/thread_pool.h"
 #include "io/file_kinds.h"
 #include "io/hub.h"
 #include "io/hub_files.h"
@@ -101,9 +101,8 @@ struct Download {
         api.cancel();
       }
     };
-    std::vector<std::future<void>> workers(std::min(kHubConnections, files.size()));
-    for (auto& worker : workers) worker = std::async(std::launch::async, work);
-    for (auto& worker : workers) worker.get();
+    ThreadPool pool(std::min(kHubConnections, files.size()));
+    pool.run(pool.size(), [&](size_t /*index*/, size_t /*worker*/) { work(); });
     if (failure) std::rethrow_exception(failure);
   }
 

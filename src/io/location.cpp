@@ -106,7 +106,9 @@ uint64_t Location::size_of(const std::string& file) const {
 
 File Location::open(const std::string& file) const {
   if (remote.contains(file)) return {root / file, remote.at(file)};
-  return {root / file, File::Mode::Read};
+  File local(root / file, File::Mode::Read);
+  local.release_if_many();
+  return local;
 }
 
 Location with_component(const Location& location, std::string component) {

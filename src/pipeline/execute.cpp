@@ -1,50 +1,38 @@
 #include "pipeline/execute.h"
 
 #include <algorithm>
-#include <deque>
 #include <future>
 
 #include "base/error.h"
 #include "base/run.h"
 #include "base/stopwatch.h"
 #include "io/journal.h"
+#include "pipeline/work_files.h"
 #include "pipeline/write_pieces.h"
 
 namespace bitpress {
 namespace {
 
 constexpr std::chrono::seconds kSyncEvery{10};
-
-bool files_are_there(const Plan& plan, const fs::path& folder) {
-  return std::all_of(plan.files.begin(), plan.files.end(), [&](const OutputFile& file) {
-    std::error_code missing;
-    const uint64_t size = fs::file_size(folder / file.name, missing);
-    return !missing && (size == file.size || file.clock_at != 0);
-  });
-}
-
-std::deque<File> open_files(const Plan& plan, const fs::path& folder) {
-  std::deque<File> files;
-  for (const OutputFile& file : plan.files) {
-    const fs::path path = folder / file.name;
-    fs::create_directories(path.parent_path());
-    files.emplace_back(path, File::Mode::Write).allocate(file.size);
-  }
-  return files;
-}
+constexpr int kMostAttempts = 3;  // or something keeps damaging the work folder
 
 // Runs `sync` now and then on a thread of its own, until destroyed.
 class PeriodicSync {
  public:
-  explicit PeriodicSync(const std::function<void()>& sync)
-      : result_(std::async(std::launch::async, [sync, stop = stop_.get_future()] {
-          while (stop.wait_for(kSyncEvery) == std::future_status::timeout) sync();
-        })) {}
+  explicit PeriodicSync(const std::function<void()>& sync) {
+    try {
+      result_ = std::async(std::launch::async, [sync, stop = stop_.get_future()] {
+        while (stop.wait_for(kSyncEvery) == std::future_status::timeout) sync();
+      });
+    } catch (const std::system_error&) {
+      result_ = {};  // without a thread, only a power cut costs more
+    }
+  }
 
   // A write error is reported to one sync only, so it must not be lost here.
   void finish() {
     stop_.set_value();
-    result_.get();
+    if (result_.valid()) result_.get();
   }
 
   ~PeriodicSync() { stop_ = {}; }
@@ -54,37 +42,45 @@ class PeriodicSync {
   std::future<void> result_;
 };
 
-// Without its headers and its config, an unfinished folder loads nowhere, so they come last.
-void write_heads(const Plan& plan, const std::deque<File>& files, double seconds) {
-  for (size_t i = 0; i < files.size(); ++i) {
-    const OutputFile& file = plan.files[i];
-    files[i].write(0, file.head.data(), file.head.size());
-    if (file.clock_at != 0)
-      files[i].write(file.clock_at, fmt::format("{:.{}f}", seconds, kClockWidth).data(),
-                     kClockWidth);
-    files[i].start_writeback(0, 0);
+// A plan, and the state of the source that its work belongs to.
+struct Identity {
+  explicit Identity(const Plan& plan) {
+    const Location& location = plan.source->checkpoint().location();
+    for (const OutputFile& file : plan.files)
+      originals.push_back(file.is_copy ? stamp_of(location.root / file.name) : Stamp());
+    job = fingerprint(plan);
   }
+
+  std::vector<Stamp> originals;  // of each file that is a copy
+  std::string job;
+};
+
+// Each block needs those before it, so a calibration that lacks anything starts again.
+void forget_calibration(const Output& output) {
+  fs::remove(output.scratch() / kProgressFile);
+  fs::remove_all(output.scratch());
 }
 
 // The files of an output's partial folder, and which pieces they hold so far.
 class Writing {
  public:
-  Writing(const Plan& plan, Output& output, const WriteOptions& options, std::string job)
+  Writing(const Plan& plan, Output& output, const WriteOptions& options, const Identity& identity)
       : plan_(plan),
         output_(output),
         options_(options),
-        job_(std::move(job)),
+        job_(identity.job),
+        originals_(identity.originals),
         pieces_(pieces_of(plan)),
         finished_(take_over(output)),
         journal_(output.journal(), job_, finished_),
-        files_(open_files(plan, output.partial())) {
+        files_(plan, output.work(), job_) {
     if (!finished_.empty()) sync();  // or a restart would now lose it all
   }
 
   // Of the source.
   uint64_t finished_bytes() const {
     uint64_t bytes = 0;
-    for (const size_t i : finished_) bytes += i < pieces_.size() ? pieces_[i].source_bytes : 0;
+    for (const size_t i : finished_) bytes += pieces_[i].source_bytes;
     return bytes;
   }
 
@@ -96,7 +92,7 @@ class Writing {
       Worker worker(plan_);  // side files come first, as they may be edited during the hours ahead
       write_piece(plan_, pieces_[i], files_[pieces_[i].index], worker);
       finished_.insert(i);
-      journal_.add(i);
+      record(i);
     }
     const auto write = [&](const Job& job, const Prepared& prepared) {
       Worker worker(plan_);
@@ -117,7 +113,7 @@ class Writing {
     with_workers(plan_, options_, pieces_.size(), [&](size_t i, Worker& worker) {
       if (finished_.contains(i)) return;
       write_piece(plan_, pieces_[i], files_[file_of(plan_, pieces_[i])], worker);
-      journal_.add(i);
+      record(i);
       meter.advance(pieces_[i].source_bytes);
     });
     periodic.finish();
@@ -127,18 +123,35 @@ class Writing {
     for (const File& shard : plan_.source->checkpoint().shards()) {
       if (!shard.has_changed()) continue;
       output_.clear();
-      fail_changed(shard);
+      fail_changed(shard.path());
     }
-    write_heads(plan_, files_, stopwatch_.seconds());
+    sync();  // the heads replace the marks, which only a journal of all pieces can do without
+    files_.write_heads(stopwatch_.seconds());
     sync();
-    output_.seal(job_);
   }
 
+  void check(const fs::path& folder) const { files_.check_finished(folder); }
+
  private:
-  // What an earlier run of this job finished. Anything else is cleared away, unless it took hours.
+  // What an earlier run of this job finished, in the files that are still as it left them. Another
+  // job's work is cleared away, unless it took hours.
   Journal::Pieces take_over(Output& output) const {
     Journal::Pieces finished = Journal::read(output.journal(), job_);
-    if (!finished.empty() && files_are_there(plan_, output.partial())) return finished;
+    std::erase_if(finished, [&](size_t i) { return i >= pieces_.size(); });
+    if (!finished.empty()) {
+      output.unseal();
+      const std::set<size_t> lost =
+          damaged_files(plan_, output.work(), job_, finished.size() == pieces_.size());
+      bool lost_rows = false;
+      std::erase_if(finished, [&](size_t i) {
+        const bool is_lost = lost.contains(file_of(plan_, pieces_[i]));
+        lost_rows |= is_lost && pieces_[i].kind == Piece::Kind::Rows;
+        return is_lost;
+      });
+      if (lost_rows) forget_calibration(output);
+      for (const size_t file : lost) fs::remove_all(output.work() / plan_.files[file].name);
+      return finished;
+    }
     if (fs::exists(output.scratch() / kProgressFile) && !Journal::is_of(output.journal(), job_)) {
       warn(options_, fmt::format("a calibration with other flags, another source or another "
                                  "version was not finished; it is "
@@ -147,6 +160,15 @@ class Writing {
     }
     output.clear();
     return {};
+  }
+
+  void record(size_t piece) {
+    if (const Piece& done = pieces_[piece]; done.kind == Piece::Kind::FileBytes) {
+      const fs::path original =
+          plan_.source->checkpoint().location().root / plan_.files[done.index].name;
+      if (stamp_of(original) != originals_[done.index]) fail_changed(original);
+    }
+    journal_.add(piece);
   }
 
   void distribute(Meter& meter) {
@@ -160,65 +182,100 @@ class Writing {
     std::vector<Task> tasks;
     for (const auto& entry : waiting) tasks.push_back({job_, entry.first});
     sync();
-    files_.clear();  // network file systems show others' writes only to a file opened afterwards
+    files_.release();  // network file systems show others' writes only to a file opened afterwards
     options_.distribute(tasks, [&](const Task& task) {
       for (const size_t i : waiting[task.file]) {
         if (!finished_.insert(i).second) continue;
-        journal_.add(i);
+        record(i);
         meter.advance(pieces_[i].source_bytes);
       }
-      sync();
+      journal_.sync([] {});  // a task syncs its own file
     });
-    files_ = open_files(plan_, output_.partial());
   }
 
   void sync() {
-    journal_.sync([this] {
-      for (const File& file : files_) file.sync();
-    });
+    output_.require_own_folder();
+    files_.check_in_place(output_.work());
+    journal_.sync([this] { files_.sync(); });
   }
 
   const Plan& plan_;
   const Output& output_;
   const WriteOptions& options_;
   const Stopwatch stopwatch_;
-  const std::string job_;
+  const std::string& job_;
+  const std::vector<Stamp>& originals_;
   const std::vector<Piece> pieces_;
   Journal::Pieces finished_;
   Journal journal_;
-  std::deque<File> files_;
+  WorkFiles files_;
 };
+
+// Lowers `resumed` to the bytes of the source whose work it found done.
+void attempt(const Plan& plan, Output& output, const WriteOptions& options,
+             const Identity& identity, const std::function<void(const Draft&)>& prepare,
+             uint64_t& resumed) {
+  std::set<std::string> names;
+  for (const OutputFile& file : plan.files) names.insert(file.name);
+  if (output.is_sealed(identity.job)) {
+    uint64_t all = 0;
+    for (const Piece& piece : pieces_of(plan)) all += piece.source_bytes;
+    resumed = std::min(resumed, all);
+    output.publish(identity.job, names, [&](const fs::path& folder) { check_heads(plan, folder); });
+    return;
+  }
+  Writing writing(plan, output, options, identity);
+  resumed = std::min(resumed, writing.finished_bytes());
+  if (prepare) writing.prepare(prepare);
+  writing.write_the_rest();
+  writing.finish();
+  output.publish(identity.job, names, [&](const fs::path& folder) { writing.check(folder); });
+}
+
+// Removes what is left of a lost file, so that the next attempt makes it again. False if it is no
+// file of the work folder.
+bool give_up(const fs::path& lost, const Output& output, const WriteOptions& options) {
+  const fs::path name = output.name_of(lost);
+  if (name.empty()) return false;
+  output.unseal();
+  if (*name.begin() == output.scratch().filename()) forget_calibration(output);
+  fs::remove_all(output.work() / name);
+  warn(options, fmt::format("{} is missing or damaged, so its work is done again",
+                            (output.partial() / name).string()));
+  return true;
+}
 
 }  // namespace
 
 uint64_t execute(const Plan& plan, Output& output, const WriteOptions& options,
                  const std::function<void(const Draft&)>& prepare) {
+  const Identity identity(plan);
   output.open();
-  const std::string job = fingerprint(plan);
-  uint64_t resumed = 0;
-  if (output.is_sealed(job) && files_are_there(plan, output.partial())) {
-    for (const Piece& piece : pieces_of(plan)) resumed += piece.source_bytes;
-    output.publish();
-    return resumed;
+  uint64_t resumed = UINT64_MAX;
+  for (int attempts = 1;; ++attempts) {
+    const auto can_redo = [&](const fs::path& lost) {
+      if (output.is_published()) return false;
+      output.require_own_folder();
+      return give_up(lost, output, options) && attempts < kMostAttempts;
+    };
+    try {
+      attempt(plan, output, options, identity, prepare, resumed);
+      return resumed;
+    } catch (const LostFile& lost) {
+      if (!can_redo(lost.path)) throw;
+    } catch (const fs::filesystem_error& error) {
+      if (error.code() != std::errc::no_such_file_or_directory || !can_redo(error.path1())) throw;
+    } catch (const Error& error) {
+      // A fault in a tensor would stop the same command again; after any other, it can go on.
+      if (!error.tensor().empty()) output.discard();
+      throw;
+    }
   }
-  try {
-    Writing writing(plan, output, options, job);
-    resumed = writing.finished_bytes();
-    if (prepare) writing.prepare(prepare);
-    writing.write_the_rest();
-    writing.finish();
-  } catch (const Error& error) {
-    // A fault in a tensor would stop the same command again; after any other, it can go on.
-    if (!error.tensor().empty()) output.discard();
-    throw;
-  }
-  output.publish();
-  return resumed;
 }
 
 void execute_task(const Plan& plan, const Output& output, const WriteOptions& options) {
   const Task& task = options.task.value();
-  if (fingerprint(plan) != task.job || task.file >= plan.files.size()) {
+  if (!is_same_plan(fingerprint(plan), task.job) || task.file >= plan.files.size()) {
     fail(
         "this machine makes another plan than the one that sent the task; every machine needs the "
         "same version of bitpress, and the same source: at the same path, or as org/name@COMMIT");
@@ -228,7 +285,7 @@ void execute_task(const Plan& plan, const Output& output, const WriteOptions& op
               "is not on this machine as the driver left it; the output must lie "
               "on storage that every machine has at the same path");
   }
-  const File file(output.partial() / plan.files[task.file].name, File::Mode::Write);
+  const File file(output.partial() / plan.files[task.file].name, File::Mode::Update);
   std::vector<Piece> pieces = pieces_of(plan);
   std::erase_if(pieces, [&](const Piece& piece) { return file_of(plan, piece) != task.file; });
   Meter meter(options, "writing", pieces.size(), "pieces");

@@ -18,7 +18,9 @@ struct Draft {
 
 // Writes and publishes a plan, going on from what an interrupted run of the same plan left.
 // Returns how many of the source's bytes that run had done. `prepare` comes first, and the jobs
-// that it does not write are done without data.
+// that it does not write are done without data. What goes missing from the work folder is made
+// again, so `prepare` may be called more than once; after a LostFile in the scratch folder, it
+// finds that folder gone.
 uint64_t execute(const Plan& plan, Output& output, const WriteOptions& options,
                  const std::function<void(const Draft&)>& prepare = {});
 

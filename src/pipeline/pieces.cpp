@@ -98,7 +98,11 @@ std::string fingerprint(const Plan& plan) {
     if (file.is_copy) hash.add_file(plan.source->checkpoint().location(), file.name);
   }
   for (const Job& job : plan.jobs) hash.add(storage_name(job.layer));
-  return hash.hex();
+  return hash.portable_hex() + "-" + hash.hex();
+}
+
+bool is_same_plan(std::string_view fingerprint, std::string_view other) {
+  return fingerprint.substr(0, fingerprint.find('-')) == other.substr(0, other.find('-'));
 }
 
 }  // namespace bitpress

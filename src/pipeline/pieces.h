@@ -28,5 +28,8 @@ inline size_t file_of(const Plan& plan, const Piece& piece) {
 
 // Differs whenever the bytes to be written might: by the plan, or by the source's files.
 std::string fingerprint(const Plan& plan);
+// Compares fingerprints from two machines, leaving out what their file systems may number
+// otherwise.
+bool is_same_plan(std::string_view fingerprint, std::string_view other);
 
 }  // namespace bitpress

@@ -8,17 +8,14 @@
 
 namespace bitpress {
 
-void fail_changed(const File& source) {
-  fail_file(source.path(),
-            "changed while it was read; run the same command again once it is whole");
-}
+namespace {
 
-void write_piece(const Plan& plan, const Piece& piece, const File& file, Worker& worker,
+void write_bytes(const Plan& plan, const Piece& piece, const File& file, Worker& worker,
                  const Prepared* prepared) {
   if (piece.kind == Piece::Kind::FileBytes) {
     const File source = plan.source->checkpoint().location().open(plan.files[piece.index].name);
     file.copy_from(source, piece.first, piece.first, piece.count);
-    if (source.size() != plan.files[piece.index].size) fail_changed(source);
+    if (source.size() != plan.files[piece.index].size) fail_changed(source.path());
     file.start_writeback(piece.first, piece.count);
     return;
   }
@@ -38,6 +35,20 @@ void write_piece(const Plan& plan, const Piece& piece, const File& file, Worker&
     bytes = part.segments == 1 ? piece.count * part.step_bytes : is_last ? part.bytes() : 0;
   }
   if (bytes >= (256 << 10)) file.start_writeback(places[0].offset + begin, bytes);
+}
+
+}  // namespace
+
+void fail_changed(const fs::path& source) {
+  fail_file(source, "changed while it was read; run the same command again once it is whole");
+}
+
+void write_piece(const Plan& plan, const Piece& piece, const File& file, Worker& worker,
+                 const Prepared* prepared) {
+  const uint64_t size = plan.files[file_of(plan, piece)].size;
+  file.require_size(size);
+  write_bytes(plan, piece, file, worker, prepared);
+  file.require_size(size);
 }
 
 void with_workers(const Plan& plan, const RunOptions& run, size_t count,

@@ -5,9 +5,9 @@
 
 namespace bitpress {
 
-[[noreturn]] void fail_changed(const File& source);
+[[noreturn]] void fail_changed(const std::filesystem::path& source);
 
-// `file` is the piece's file_of().
+// `file` is the piece's file_of(). Throws LostFile if it has been cut short.
 void write_piece(const Plan& plan, const Piece& piece, const File& file, Worker& worker,
                  const Prepared* prepared = nullptr);
 

@@ -13,6 +13,7 @@ import pytest
 import synthetic
 from checkpoints import INDEX, digests, read_json, write_json
 from command_line import Bitpress, partial_of
+from faulty_runs import faulty, tally
 
 KILLS = 70  # for each command
 FLAGS = {
@@ -54,14 +55,10 @@ class Job:
         shutil.rmtree(self.out)
 
     def tally(self, *flags):
-        tally = self.out.with_name("tally")
-        self.faulty(TALLY=tally).run(*self.words, *flags)
-        return tuple(map(int, tally.read_text().split()))
+        return tally(self.bitpress, self.out.parent, *self.words, *flags)
 
     def faulty(self, fault="", **settings):
-        library = self.bitpress.binary.with_name("libfaults.so")
-        settings = {f"FAULT_{key}": str(value) for key, value in settings.items()}
-        return self.bitpress.with_env(LD_PRELOAD=str(library), FAULT=fault, **settings)
+        return faulty(self.bitpress, fault, **settings)
 
     def kill_midway(self, *flags):
         self.faulty("kill", BYTES=self.bytes // 2).run(*self.words, *flags, status=-signal.SIGKILL)
