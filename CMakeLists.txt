@@ -29,6 +29,7 @@ find_package(hwy REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(Iconv REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
@@ -61,8 +62,7 @@ function(bitpress_layer name)
 endfunction()
 
 bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads)
-bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC
-  PkgConfig::XXHASH)
+bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto Iconv::Iconv PkgConfig::XXHASH)
 bitpress_layer(quant bitpress_base hwy::hwy)
 # The kernels keep vectors in arrays, which scalable vectors do not allow; Arm uses NEON.
 target_compile_definitions(bitpress_quant PUBLIC
@@ -71,7 +71,7 @@ bitpress_layer(formats bitpress_io bitpress_quant)
 bitpress_layer(plan bitpress_formats)
 bitpress_layer(pipeline bitpress_plan)
 bitpress_layer(budget bitpress_pipeline)
-bitpress_layer(text bitpress_io)
+bitpress_layer(text bitpress_io PkgConfig::UTF8PROC)
 include(cmake/cuda.cmake)
 bitpress_layer(device bitpress_quant bitpress_cuda)
 # The compiler vectorizes the portable kernels. Unlike rounding, they need not agree to the last bit

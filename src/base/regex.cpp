@@ -23,7 +23,7 @@ PCRE2_SPTR units(std::string_view text) {
 
 }  // namespace
 
-Regex::Regex(std::string_view pattern) : pattern_(pattern) {
+Regex::Regex(std::string_view pattern, bool jit) : pattern_(pattern) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   pcre2_code* code =
@@ -34,7 +34,7 @@ Regex::Regex(std::string_view pattern) : pattern_(pattern) {
          offset);
   }
   code_.reset(code, pcre2_code_free);
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+  if (jit) pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
 }
 
 std::optional<Regex::Match> Regex::find(std::string_view text, size_t from) const {

@@ -17,7 +17,8 @@ class Regex {
     size_t end;
   };
 
-  explicit Regex(std::string_view pattern);  // a bad pattern is an Error
+  // A bad pattern is an Error. `jit` pays off only for one that is tried many times.
+  explicit Regex(std::string_view pattern, bool jit = true);
 
   // The first match at or after `from`.
   std::optional<Match> find(std::string_view text, size_t from = 0) const;

@@ -103,7 +103,8 @@ Influence measure_influence(const Source& source, const Calibration& settings,
   key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));
   key.add(source.checkpoint());
   if (device->is_gpu()) key.add("gpu");
-  if (!settings.text.empty()) key.add_file(settings.text);
+  key.add(settings.id_bytes());
+  key.add(fmt::format("{}", fmt::join(opening_ids(model), " ")));
   const std::string name = "influence/" + key.hex() + ".json";
   Influence influence = parse_influence(read_cached(name).value_or("{}"));
   if (!influence.empty()) return influence;

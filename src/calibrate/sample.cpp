@@ -16,8 +16,13 @@ Sample::Sample(const Model& model, const Calibration& settings, Model::Footprint
     check_own_text(shape_.sequences * shape_.length,
                    "lower --samples or --context, or give a --calibration");
   } else {
-    windows_ = read_windows(settings.text, tokenizer_file(model.source()), model.vocabulary(),
-                            shape_.length, shape_.sequences * shape_.length, run);
+    if (settings.ids->empty()) {
+      *settings.ids =
+          read_windows(settings.text, tokenizer_file(model.source()), model.vocabulary(),
+                       shape_.length, shape_.sequences * shape_.length, run)
+              .ids;
+    }
+    windows_ = {*settings.ids, shape_.length};
     shape_.sequences = windows_.count();
   }
   footprint.tokens = std::min<size_t>(settings.batch.value_or(1), shape_.sequences) * shape_.length;

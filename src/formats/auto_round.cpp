@@ -63,15 +63,14 @@ std::optional<Scheme> read_scheme(const Json& entry, Scheme scheme) {
     if (entry.contains(foreign)) fail("unknown key \"{}\"; did you mean \"{}\"?", foreign, own);
   }
   if (const auto name = string_member(entry, "scheme")) scheme = parse_scheme(*name).scheme;
-  const int64_t bits = int_member(entry, "bits").value_or(scheme.bits);
-  if (bits >= 16) return std::nullopt;
+  if (is_float_width(int_member(entry, "bits").value_or(scheme.bits))) return std::nullopt;
   const std::string type = lower(string_member(entry, "data_type").value_or("int"));
   if (!type.starts_with("int") || int_member(entry, "act_bits").value_or(16) < 16) {
     fail("data_type \"{}\" with these activations is not supported; only integer weights are",
          type);
   }
   scheme.symmetric = bool_member(entry, "sym").value_or(scheme.symmetric);
-  return checked_scheme(scheme, bits, int_member(entry, "group_size").value_or(scheme.group_size));
+  return with_sizes(scheme, entry);
 }
 
 std::vector<std::string> read_blocks(const Json& manifest) {
@@ -161,6 +160,8 @@ class AutoRound : public Format {
                        int_member(manifest, "iters").value_or(200) == 0;
     recipe.method = string_member(manifest, kMethodKey).value_or(plain ? "rtn" : "signround");
 
+    for (std::string& name : strings_member(manifest, "modules_to_not_convert"))
+      recipe.rules.push_back({std::move(name), Rule::Match::NameOrPart});
     const Json& extra = member(manifest, "extra_config");
     if (!extra.is_null() && !extra.is_object()) fail("\"extra_config\" must be an object");
     for (const auto& item : extra.items()) {
@@ -173,9 +174,6 @@ class AutoRound : public Format {
       } catch (const Error& error) {
         fail("in extra_config, \"{}\": {}", key, error.what());
       }
-    }
-    for (std::string& name : strings_member(manifest, "modules_to_not_convert")) {
-      recipe.rules.insert(recipe.rules.begin(), {std::move(name), Rule::Match::NameOrPart});
     }
     for (const auto& item : manifest.items()) {
       if (is_in(kCarriedKeys, item.key())) {

@@ -19,8 +19,7 @@ class Awq : public Format {
 
   Recipe read_recipe(const Json& manifest) const override {
     return {.format = this,
-            .scheme = checked_scheme({.symmetric = false}, int_member(manifest, "bits").value_or(4),
-                                     int_member(manifest, "group_size").value_or(128))};
+            .scheme = with_sizes({.bits = 4, .group_size = 128, .symmetric = false}, manifest)};
   }
 
   std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const override {

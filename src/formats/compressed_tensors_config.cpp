@@ -14,7 +14,8 @@ constexpr std::string_view kHeadTarget = "re:.*lm_head$";  // vLLM renames it in
 
 Activations read_activations(const Json& args) {
   if (args.is_null()) return Activations::Float;
-  if (int_member(args, "num_bits") != 8) fail("only 8-bit activations are supported");
+  if (size_member(args, "num_bits") != 8)
+    fail("only 8-bit activations are supported; set their \"num_bits\" to 8");
   for (const auto& [key, known] :
        {std::pair{"type", "int float"},
         {"strategy", "token group tensor channel block tensor_group attn_head"}}) {
@@ -32,7 +33,7 @@ Scheme read_group_scheme(const Json& group) {
   const Json& args = member(group, "weights");
   check_spelling(args,
                  {"num_bits", "type", "symmetric", "strategy", "group_size", "block_structure"});
-  const int64_t bits = int_member(args, "num_bits").value_or(8);
+  const int64_t bits = size_member(args, "num_bits").value_or(8);
   const std::string type = lower(string_member(args, "type").value_or("int"));
   const bool is_float = type == "float";
   if (!is_float && type != "int") fail("\"type\" is \"{}\", but must be int or float", type);
@@ -40,18 +41,21 @@ Scheme read_group_scheme(const Json& group) {
     fail("{}-bit floats are not supported; start from the model's float checkpoint", bits);
   }
   const Scheme scheme{.number = is_float ? Number::Fp8 : Number::Int,
+                      .bits = 8,
+                      .group_size = kPerRow,
                       .symmetric = bool_member(args, "symmetric").value_or(true),
                       .activations = read_activations(member(group, "input_activations"))};
   const std::string strategy = lower(string_member(args, "strategy").value_or("group"));
   if (strategy == "block") {
-    return with_block(checked_scheme(scheme, bits, kPerRow), member(args, "block_structure"));
+    return with_block(with_sizes(scheme, args, "num_bits", false), member(args, "block_structure"));
   }
   if (strategy != "group" && strategy != "channel" && strategy != "tensor") {
     fail("the strategy \"{}\" is not supported; use group, channel or block", strategy);
   }
-  return checked_scheme(
-      scheme, bits,
-      strategy == "group" ? int_member(args, "group_size").value_or(kPerRow) : kPerRow);
+  // The library writes a null group size wherever the strategy is not "group".
+  const bool has_groups = strategy == "group" && !(member(args, "strategy").is_null() &&
+                                                   member(args, "group_size").is_null());
+  return with_sizes(scheme, args, "num_bits", has_groups);
 }
 
 Rule rule_for(const std::string& target, std::optional<Scheme> scheme) {
@@ -106,8 +110,9 @@ std::string target_for(const Contents::Entry& entry) {
 
 Recipe read_compressed_tensors_config(const Json& manifest) {
   check_spelling(manifest, {"config_groups", "ignore", "format", "quant_method"});
-  Recipe recipe{.covers_the_rest = false,
-                .fp8_kv_cache = member(member(manifest, "kv_cache_scheme"), "type") == "float"};
+  const Json& cache = member(manifest, "kv_cache_scheme");
+  Recipe recipe{.covers_the_rest = false, .fp8_kv_cache = member(cache, "type") == "float"};
+  if (recipe.fp8_kv_cache) with_sizes({}, cache, "num_bits", false);  // only to check them
   for (const std::string& name : strings_member(manifest, "ignore")) {
     recipe.rules.push_back(rule_for(name, std::nullopt));
   }

@@ -15,8 +15,7 @@ constexpr const char* kModulesKey = "modules_in_block_to_quantize";
 Scheme read_gptq_scheme(const Json& entry, Scheme scheme) {
   check_spelling(entry, {"bits", "group_size", "sym", "desc_act", "dynamic", "lm_head"});
   scheme.symmetric = bool_member(entry, "sym").value_or(scheme.symmetric);
-  return checked_scheme(scheme, int_member(entry, "bits").value_or(scheme.bits),
-                        int_member(entry, "group_size").value_or(scheme.group_size));
+  return with_sizes(scheme, entry);
 }
 
 // The list says which layers are packed; the recipe's rules so far still say how.
@@ -94,7 +93,7 @@ class Gptq : public Format {
       if (skip || key.starts_with("+:")) key.remove_prefix(2);
       Rule& rule = recipe.rules.emplace_back(Rule{std::string(key), Rule::Match::Start});
       try {
-        if (!skip && int_member(item.value(), "bits").value_or(0) < 16)
+        if (!skip && !is_float_width(int_member(item.value(), "bits").value_or(0)))
           rule.scheme = read_gptq_scheme(item.value(), recipe.scheme);
       } catch (const Error& error) {
         fail("in dynamic, \"{}\": {}", item.key(), error.what());

@@ -15,8 +15,7 @@ constexpr std::string_view kGroupwiseId = "cs6013-groupwise-int-v1";
 Scheme read_scheme(const std::string& key, const Json& entry) {
   try {
     check_spelling(entry, {"bits", "group_size", "shape", "orig_dtype", "padded_cols"});
-    return checked_scheme({}, int_member(entry, "bits").value_or(4),
-                          int_member(entry, "group_size").value_or(128));
+    return with_sizes({.bits = 4, .group_size = 128}, entry);
   } catch (const Error& error) {
     fail("in tensors, \"{}\": {}", key, error.what());
   }

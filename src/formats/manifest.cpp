@@ -100,7 +100,7 @@ Recipe load_recipe(const fs::path& path) {
   try {
     Recipe recipe = format->read_recipe(manifest);
     recipe.ignored_keys = unknown_keys(manifest, format->keys());
-    recipe.judge({});  // compiles its patterns
+    recipe.check_patterns();
     return recipe;
   } catch (const Error& error) {
     fail_file(path, "{}", error.what());

@@ -2,25 +2,41 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/name_index.h"
 #include "base/regex.h"
 #include "base/strings.h"
 
 namespace bitpress {
 namespace {
 
-struct PatternRule {
-  size_t index;
-  std::optional<Regex> regex;  // unset: a substring
-};
+constexpr size_t kTriesWorthJit = 100;
 
-bool matches(const PatternRule& pattern, const Rule& rule, const std::string& module) {
-  if (!pattern.regex) return contains(module, rule.key);
-  return rule.match == Rule::Match::Start ? pattern.regex->matches_start(module)
-                                          : pattern.regex->search(module);
+bool is_regex(const Rule& rule) {
+  return rule.match == Rule::Match::Search || rule.match == Rule::Match::Start;
+}
+
+// Lays a rule that is no whole name over the verdicts so far. False if it matches no module.
+bool apply_pattern(const Rule& rule, const std::vector<std::string>& modules,
+                   const std::vector<uint32_t>& candidates, std::vector<Verdict>& verdicts) {
+  std::optional<Regex> regex;
+  if (is_regex(rule)) regex.emplace(rule.key, candidates.size() > kTriesWorthJit);
+  const auto matches = [&](const std::string& module) {
+    if (!regex) return contains(module, rule.key);
+    return rule.match == Rule::Match::Start ? regex->matches_start(module) : regex->search(module);
+  };
+  bool used = false;
+  for (const uint32_t i : candidates) {
+    const bool wins = verdicts[i].by == Verdict::By::Default || rule.beats_names;
+    if ((!wins && used) || !matches(modules[i])) continue;
+    used = true;
+    if (wins) verdicts[i] = {rule.scheme, Verdict::By::Pattern, rule.names_group_size};
+  }
+  return used;
 }
 
 void find_unknown_keys(const Json& object, const KeyGuide& guide, const std::string& place,
@@ -57,44 +73,41 @@ Recipe::Verdicts Recipe::judge(const std::vector<std::string>& modules) const {
   std::unordered_set<std::string_view> present;
   if (!rules.empty()) present = {modules.begin(), modules.end(), modules.size()};
   std::unordered_map<std::string_view, size_t> by_name;
-  std::vector<PatternRule> patterns;
+  std::vector<size_t> patterns;
+  std::vector<NameIndex::Query> queries;  // for each pattern, and then for each block
   std::vector<bool> used(rules.size());
   for (size_t i = 0; i < rules.size(); ++i) {
     const Rule& rule = rules[i];
-    if (rule.match == Rule::Match::Search || rule.match == Rule::Match::Start) {
-      patterns.push_back({i, Regex(rule.key)});
-    } else if (present.contains(rule.key)) {
+    if (!is_regex(rule) && present.contains(rule.key)) {
       by_name.emplace(rule.key, i);
       used[i] = true;
-    } else if (rule.match == Rule::Match::NameOrPart) {
-      patterns.push_back({i, std::nullopt});
+    } else if (rule.match != Rule::Match::Name) {
+      patterns.push_back(i);
+      queries.push_back({rule.key, is_regex(rule)});
     }
   }
+  for (const std::string& block : blocks) queries.push_back({block});
+  const NameIndex index(modules, queries);
 
-  Verdicts verdicts;
-  for (const std::string& module : modules) {
-    Verdict verdict;
-    const auto starts = [&](const std::string& block) { return module.starts_with(block); };
-    if (const auto named = by_name.find(module); named != by_name.end()) {
-      verdict = {rules[named->second].scheme, Verdict::By::Name,
-                 rules[named->second].names_group_size};
-    } else if (covers_the_rest &&
-               (blocks.empty() || std::any_of(blocks.begin(), blocks.end(), starts))) {
-      verdict.scheme = scheme;
-    }
-    for (const PatternRule& pattern : patterns) {
-      const Rule& rule = rules[pattern.index];
-      const bool wins = verdict.by == Verdict::By::Default || rule.beats_names;
-      if ((!wins && used[pattern.index]) || !matches(pattern, rule, module)) continue;
-      used[pattern.index] = true;
-      if (wins) verdict = {rule.scheme, Verdict::By::Pattern, rule.names_group_size};
-    }
-    verdicts.of_modules.push_back(verdict);
+  Verdicts verdicts{std::vector<Verdict>(modules.size())};
+  std::vector<bool> in_blocks(modules.size(), blocks.empty());
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    std::vector<uint32_t> inside = index.candidates(patterns.size() + i);
+    std::erase_if(inside, [&](uint32_t at) { return !modules[at].starts_with(blocks[i]); });
+    for (const uint32_t at : inside) in_blocks[at] = true;
+    if (inside.empty() && blocks[i] != "none") verdicts.unused_keys.push_back(blocks[i]);
   }
-  for (const std::string& block : blocks) {
-    const auto is_inside = [&](const std::string& module) { return module.starts_with(block); };
-    if (block != "none" && std::ranges::none_of(modules, is_inside))
-      verdicts.unused_keys.push_back(block);
+  for (size_t i = 0; i < modules.size(); ++i) {
+    if (const auto named = by_name.find(modules[i]); named != by_name.end()) {
+      const Rule& rule = rules[named->second];
+      verdicts.of_modules[i] = {rule.scheme, Verdict::By::Name, rule.names_group_size};
+    } else if (covers_the_rest && in_blocks[i]) {
+      verdicts.of_modules[i].scheme = scheme;
+    }
+  }
+  for (size_t i = 0; i < patterns.size(); ++i) {
+    used[patterns[i]] =
+        apply_pattern(rules[patterns[i]], modules, index.candidates(i), verdicts.of_modules);
   }
   for (size_t i = 0; i < rules.size(); ++i) {
     // Writers name the head whether or not it is stored.
@@ -105,8 +118,14 @@ Recipe::Verdicts Recipe::judge(const std::vector<std::string>& modules) const {
   return verdicts;
 }
 
+void Recipe::check_patterns() const {
+  for (const Rule& rule : rules) {
+    if (is_regex(rule)) std::ignore = Regex(rule.key, false);
+  }
+}
+
 void check_spelling(const Json& object, const std::vector<std::string_view>& known) {
-  if (!object.is_object()) fail("expected an object, but found {}", object.dump().substr(0, 60));
+  if (!object.is_object()) fail("expected an object, but found {}", show_json(object));
   for (const auto& entry : object.get_ref<const Json::object_t&>()) {
     if (std::find(known.begin(), known.end(), entry.first) != known.end()) continue;
     const std::string_view meant = nearest_word(entry.first, known);
@@ -117,11 +136,34 @@ void check_spelling(const Json& object, const std::vector<std::string_view>& kno
 Scheme with_block(Scheme scheme, const Json& block) {
   const auto is_side = [](const Json& n) { return n.is_number_integer() && n > 0 && n <= 65536; };
   if (!block.is_array() || block.size() != 2 || !is_side(block[0]) || !is_side(block[1])) {
-    fail("{} is not a block size like [128, 128]", block.dump());
+    fail("{} is not a block size like [128, 128]", show_json(block));
   }
   scheme.block_rows = block[0].get<int>();
   scheme.group_size = block[1].get<int>();
   return scheme;
+}
+
+std::optional<int64_t> size_member(const Json& object, std::string_view key) {
+  const std::optional<int64_t> size = int_member(object, key);
+  if (!size && object.contains(key)) fail("\"{}\" is null; give a number, or leave it out", key);
+  return size;
+}
+
+bool is_float_width(int64_t bits) { return bits == 16 || bits == 32 || bits == 64; }
+
+Scheme with_sizes(Scheme scheme, const Json& entry, std::string_view bits_key, bool has_groups) {
+  const auto named = [&](std::string_view key, int64_t bits, int64_t group_size) {
+    try {
+      return checked_scheme(scheme, bits, group_size);
+    } catch (const Error& error) {
+      if (!entry.contains(key)) throw;
+      fail("\"{}\": {}", key, error.what());
+    }
+  };
+  const int bits =
+      named(bits_key, size_member(entry, bits_key).value_or(scheme.bits), kPerRow).bits;
+  return named("group_size", bits,
+               has_groups ? size_member(entry, "group_size").value_or(scheme.group_size) : kPerRow);
 }
 
 Scheme checked_scheme(Scheme scheme, int64_t bits, int64_t group_size) {

@@ -56,7 +56,10 @@ struct Recipe {
     std::vector<Verdict> of_modules;
     std::vector<std::string> unused_keys;
   };
+  // Takes time in step with the rules plus the modules, not with their product.
   Verdicts judge(const std::vector<std::string>& modules) const;
+  // Refuses a rule that is not a valid regular expression.
+  void check_patterns() const;
 };
 
 // The keys of an object in a manifest.
@@ -82,6 +85,14 @@ std::vector<std::string> unknown_keys(const Json& manifest, const KeyGuide& guid
 
 // Refuses a key of `object` that looks like a misspelling of a known one.
 void check_spelling(const Json& object, const std::vector<std::string_view>& known);
+
+// As int_member, but a null is refused: no default can be told from it.
+std::optional<int64_t> size_member(const Json& object, std::string_view key);
+// Whether an entry with these bits leaves its layer in float.
+bool is_float_width(int64_t bits);
+// The scheme with the bits and the "group_size" that an entry gives, checked. Errors name the key.
+Scheme with_sizes(Scheme scheme, const Json& entry, std::string_view bits_key = "bits",
+                  bool has_groups = true);
 
 // Refuses bits and group sizes that no format holds.
 Scheme checked_scheme(Scheme scheme, int64_t bits, int64_t group_size);

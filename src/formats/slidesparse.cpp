@@ -141,7 +141,7 @@ SparseSettings read_sparse_settings(const Json& manifest) {
   if (!flags.is_null())
     check_spelling(
         flags, {"mode", "skip_prune", "skip_slide", "skip_compress", "bitnet", "seed", "scheme"});
-  const int64_t zeros = int_member(pattern, "Z").value_or(2);
+  const int64_t zeros = size_member(pattern, "Z").value_or(2);
   if (zeros != 2) fail("Z is {}, but only two zeros in each run can slide to 2:4", zeros);
   SparseSettings settings{
       .run = parse_pattern(fmt::format("2:{}", int_member(pattern, "L").value_or(0))),

@@ -71,7 +71,7 @@ StoredTensor read_entry(const File& file, const std::string& name, const Json& e
   const auto end = offsets[1].get<uint64_t>();
   if (overflow || bits % 8 != 0 || end < tensor.offset || end - tensor.offset != bits / 8) {
     fail_tensor(file.path(), name, "is {} {}, which does not fit its offsets {} in the header; {}",
-                dtype_name(*type), format_shape(tensor.shape), offsets.dump(), kFetchAgain);
+                dtype_name(*type), format_shape(tensor.shape), show_json(offsets), kFetchAgain);
   }
   return tensor;
 }

@@ -95,7 +95,7 @@ Config Config::section(std::string_view key) {
 void Config::refuse(std::string_view key, std::string_view why) const {
   const Json& value = member(options_, key);
   fail_file(file_, "cannot run a model whose \"{}\" is {}: {}", key,
-            value.is_null() ? "not set" : value.dump(-1, ' ', true).substr(0, 200), why);
+            value.is_null() ? "not set" : show_json(value, 200), why);
 }
 
 void Config::refuse_unread(bool whatever_the_name) const {

@@ -10,6 +10,7 @@
 #include "io/user_cache.h"
 #include "models/decoder.h"
 #include "text/corpus.h"
+#include "text/tokenizer.h"
 
 namespace bitpress {
 namespace {
@@ -18,15 +19,13 @@ constexpr size_t kCpuContext = 512;
 constexpr size_t kGpuContext = 2048;
 constexpr size_t kMostSequences = 32;  // at once; each one's text is the same in any batch
 
-std::vector<int32_t> write_text(const Model& model, size_t count, size_t length, uint64_t seed,
-                                const RunOptions& run) {
+std::vector<int32_t> write_text(const Model& model, const std::vector<int32_t>& openers,
+                                size_t count, size_t length, uint64_t seed, const RunOptions& run) {
   const uint64_t budget = model.device().memory_budget(run);
   const uint64_t each = model.memory_bytes(length) + 3 * model.vocabulary() * sizeof(float);
   const size_t most = std::clamp<uint64_t>(budget / 2 / each, 1, kMostSequences);
   const size_t at_once = ceil_div(count, ceil_div(count, most));
   Decoder decoder(model, budget - std::min(budget, at_once * each + model.outline(0).bytes()));
-  std::vector<int32_t> openers = special_tokens(model, "bos_token_id");
-  if (openers.empty()) openers = special_tokens(model, "eos_token_id");
 
   std::vector<int32_t> ids(count * length);
   Meter meter(run, "writing text", ids.size(), "tokens");
@@ -40,6 +39,7 @@ std::vector<int32_t> write_text(const Model& model, size_t count, size_t length,
     decoder.start(tokens.size(), length);
     for (size_t place = 0; place < length; ++place) {
       if (place > 0) tokens = draw_tokens(model, decoder.step(tokens), 1, generators);
+      if (place < openers.size()) std::ranges::fill(tokens, openers[place]);
       for (size_t i = 0; i < tokens.size(); ++i) ids[(first + i) * length + place] = tokens[i];
       meter.advance(tokens.size());
     }
@@ -78,7 +78,7 @@ fs::path tokenizer_file(const Source& source) {
 
 Windows read_windows(const fs::path& file, const fs::path& tokenizer, size_t vocabulary,
                      size_t length, size_t most, const RunOptions& run) {
-  Windows windows{read_corpus(file, tokenizer, vocabulary, most, run), length};
+  Windows windows{read_corpus(file, tokenizer, vocabulary, most, length, run), length};
   if (windows.count() == 0) {
     fail_file(file, "has {}, and one window takes {}; use a longer text or a smaller --context",
               count_of(windows.ids.size(), "token"), length);
@@ -94,9 +94,26 @@ void check_own_text(uint64_t tokens, std::string_view advice) {
                kMostTokens, advice);
 }
 
+std::vector<int32_t> opening_ids(const Model& model) {
+  std::vector<int32_t> ids;
+  try {
+    ids = Tokenizer(tokenizer_file(model.source())).start_ids();
+  } catch (const Error&) {
+    ids.clear();  // a model needs no tokenizer to write
+  }
+  std::erase_if(ids, [&](size_t id) { return id >= model.vocabulary(); });
+  if (!ids.empty()) return ids;
+  ids = special_tokens(model, "bos_token_id");
+  if (ids.empty()) ids = special_tokens(model, "eos_token_id");
+  ids.resize(std::min<size_t>(ids.size(), 1));
+  return ids;
+}
+
 Windows own_windows(const Model& model, size_t count, size_t length, uint64_t seed,
                     const RunOptions& run) {
+  const std::vector<int32_t> openers = opening_ids(model);
   Fingerprint key;
+  key.add(fmt::format("{}", fmt::join(openers, " ")));
   key.add(fmt::format("{} {} {} {}", version(), count, length, seed));
   key.add(model.source().checkpoint());
   if (model.device().is_gpu()) key.add("gpu");
@@ -104,7 +121,7 @@ Windows own_windows(const Model& model, size_t count, size_t length, uint64_t se
   Windows windows{stored_ids(read_cached(name).value_or(""), count * length, model.vocabulary()),
                   length};
   if (!windows.ids.empty()) return windows;
-  windows.ids = write_text(model, count, length, seed, run);
+  windows.ids = write_text(model, openers, count, length, seed, run);
   write_cached(
       name,
       {reinterpret_cast<const char*>(windows.ids.data()), windows.ids.size() * sizeof(int32_t)},

@@ -35,6 +35,10 @@ void refuse_idle_flags(const CalibratedOptions& options, const std::string& meth
 
 }  // namespace
 
+std::string_view Calibration::id_bytes() const {
+  return {reinterpret_cast<const char*>(ids->data()), ids->size() * sizeof(int32_t)};
+}
+
 Json Calibration::to_json() const {
   Json json = Json::object();
   const auto add = [&](const char* key, const auto& value) {

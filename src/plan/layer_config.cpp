@@ -49,11 +49,11 @@ void add_layer_config(const std::string& argument, Request& request) {
          unknown_keys({{"layer_config", entries}},
                       {"", {{"layer_config", auto_round_format().keys().inner[0].guide}}}))
       recipe.ignored_keys.push_back(std::move(place));
-    layers.judge({});  // compiles its patterns
-    for (Rule& rule : layers.rules) {
-      const Json& entry = member(entries, rule.key);
+    layers.check_patterns();
+    auto rule = layers.rules.begin();  // there is one for each entry, in order
+    for (const Json& entry : entries) {
       const Json& name = entry.is_string() ? entry : member(entry, "scheme");
-      rule.names_group_size =
+      (rule++)->names_group_size =
           entry.contains("group_size") ||
           (name.is_string() && parse_scheme(name.get<std::string>()).names_group_size);
     }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/regex.h"
 #include "base/strings.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
@@ -18,6 +19,7 @@ constexpr std::string_view kRecordShape =
 
 // The length of the JSON value at the start, by its quotes and brackets alone. Records are parsed
 // one by one so that a large array never becomes a tree, and so that each has a line number.
+// It is all of `content` if the value may go on.
 size_t value_size(std::string_view content) {
   size_t depth = 0;
   bool in_string = false;
@@ -40,33 +42,56 @@ size_t value_size(std::string_view content) {
   return content.size();
 }
 
+// Python writes half a surrogate pair as it is. Like a broken byte, it becomes U+FFFD.
+std::string without_lone_surrogates(std::string_view value) {
+  static const Regex lone(
+      R"((?i)(?:\\\\|\\ud[89ab]..\\ud[c-f]..)(*SKIP)(*FAIL)|\\ud[89a-f][0-9a-f]{2})");
+  std::string mended(value);
+  for (auto found = lone.find(value); found; found = lone.find(value, found->end))
+    mended.replace(found->begin, 6, "\\ufffd");
+  return mended;
+}
+
 Json parse_record(std::string_view value) {
   if (value.starts_with("```")) fail("a Markdown fence is not JSON; delete the line");
   if (value.starts_with("//") || value.starts_with('#')) {
     fail("a comment is not JSON; delete the line");
   }
   try {
-    return parse_json(value, {});
+    return parse_json(without_lone_surrogates(value), {});
   } catch (const Error& error) {
     // The parser counts lines from the start of the record, so leave its position out.
     const std::string_view what = error.what();
     const size_t cause = what.find("syntax error");
     if (cause == std::string_view::npos) throw;
-    fail("the record is not valid JSON ({}); mend it, or name the file .txt if it is plain text",
-         valid_utf8(what.substr(cause)));
+    fail("the record is not valid JSON ({}); mend it", valid_utf8(what.substr(cause)));
   }
 }
 
-std::string shown(const Json& value) {
-  std::string text = value.dump();
-  if (text.size() <= 40) return text;
-  return text.substr(0, whole_characters({text.data(), 40})) + "...";
+std::string shown(const Json& value) { return show_json(value, 40); }
+
+// Whether each of `count` ids is there for more than padding.
+std::vector<bool> read_mask(const Json& mask, size_t count) {
+  std::vector<bool> attended(count, true);
+  if (mask.is_null()) return attended;
+  if (!mask.is_array() || mask.size() != count)
+    fail("`attention_mask` is {}, but must have a 0 or a 1 for each of the {} ids", shown(mask),
+         count);
+  for (size_t i = 0; i < count; ++i) {
+    if (!mask[i].is_boolean() && !(mask[i].is_number() && mask[i] >= 0))
+      fail("`attention_mask` holds {}, but must be a flat list of 0 and 1", shown(mask[i]));
+    attended[i] = mask[i] != 0 && mask[i] != false;
+  }
+  return attended;
 }
 
-std::vector<int32_t> read_ids(const Json& list, size_t vocabulary) {
+std::vector<int32_t> read_ids(const Json& list, const Json& mask, size_t vocabulary) {
   if (!list.is_array()) fail("`input_ids` is {}, but must be a list of token ids", shown(list));
   std::vector<int32_t> ids;
-  for (const Json& id : list) {
+  const std::vector<bool> attended = read_mask(mask, list.size());
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (!attended[i]) continue;
+    const Json& id = list[i];
     const double number = id.is_number() ? id.get<double>() : -1;  // pandas may write 7.0
     if (number < 0 || number != std::floor(number)) {
       fail("`input_ids` holds {}, but must be a flat list of whole numbers from 0", shown(id));
@@ -85,13 +110,13 @@ TextRecord read_record(const Json& json, size_t vocabulary, const RenderChat& re
   if (json.is_string()) return {.text = json.get<std::string>()};
   if (!json.is_object()) fail("{} is not a record; {}", shown(json), kRecordShape);
   if (const Json& ids = member(json, "input_ids"); !ids.is_null()) {
-    return {.ids = read_ids(ids, vocabulary)};
+    return {.ids = read_ids(ids, member(json, "attention_mask"), vocabulary)};
   }
   if (const Json& text = member(json, "text"); text.is_string()) {
     return {.text = text.get<std::string>()};
   }
   if (json.contains("messages")) {
-    if (render_chat) return {.text = render_chat(json.dump()), .is_conversation = true};
+    if (render_chat) return {.text = render_chat(dump_json(json)), .is_conversation = true};
     fail(
         "the record is a conversation, which needs the model's chat template; run the same "
         "command with the `bitpress` of the Python package, or render `messages` into a `text` "
@@ -114,50 +139,55 @@ TextRecord read_record(const Json& json, size_t vocabulary, const RenderChat& re
 
 }  // namespace
 
-bool starts_with_record(std::string_view content) {
-  content.remove_prefix(leading_space(content));
-  if (!content.starts_with('{')) return false;
-  try {
-    const Json json = parse_json(content.substr(0, content.find('\n')), {});
-    return json.contains("text") || json.contains("input_ids") || json.contains("messages");
-  } catch (const Error&) {
-    return false;
+// Prose may open with a JSON value too, as in "[1] Smith", but then it does not go on with more.
+bool starts_with_records(std::string_view start) {
+  start.remove_prefix(leading_space(start));
+  if (!start.starts_with('{') && !start.starts_with('[')) return false;
+  static const Regex opens_with_key(R"(^\{\s*["'])");
+  for (int values = 0; values < 4; ++values) {
+    start.remove_prefix(std::min(start.find_first_not_of(" \t\n[],"), start.size()));
+    const std::string_view value = start.substr(0, value_size(start));
+    if (value.empty()) break;
+    try {
+      const Json json = parse_record(value);
+      if (json.contains("text") || json.contains("input_ids") || json.contains("messages")) break;
+    } catch (const Error&) {
+      const bool is_cut_string = value.starts_with('"') && value.size() == start.size();
+      return is_cut_string || opens_with_key.search(value);
+    }
+    start.remove_prefix(value.size());
   }
+  return true;
 }
 
-void read_records(std::string_view content, const fs::path& file, size_t vocabulary,
-                  const RenderChat& render_chat,
-                  const std::function<void(const TextRecord&)>& visit) {
-  const auto line_of = [&](size_t at) {
-    return std::count(content.begin(), content.begin() + at, '\n') + 1;
-  };
-  constexpr size_t kNoArray = std::string_view::npos;
-  size_t array_start = kNoArray;
-  for (size_t at = 0; (at += leading_space(content.substr(at))) < content.size();) {
-    const std::string_view rest = content.substr(at);
-    if (rest.starts_with(kByteOrderMark)) {  // where two files were joined
-      at += kByteOrderMark.size();
-    } else if (rest[0] == (array_start == kNoArray ? '[' : ']')) {
-      array_start = array_start == kNoArray ? at : kNoArray;
-      ++at;
-    } else if (rest[0] == ',') {
-      ++at;
+void read_records(TextReader& reader, size_t vocabulary, const RenderChat& render_chat,
+                  std::string_view advice, const std::function<bool(const TextRecord&)>& visit) {
+  size_t array_line = 0;  // of the array that is open
+  while (!reader.text().empty() || reader.read_more()) {
+    const std::string_view rest = reader.text();
+    if (const size_t space = leading_space(rest); space > 0 || rest[0] == ',') {
+      reader.skip(std::max<size_t>(space, 1));
+    } else if (rest.starts_with(kByteOrderMark)) {  // where two files were joined
+      reader.skip(kByteOrderMark.size());
+    } else if (rest[0] == (array_line == 0 ? '[' : ']')) {
+      array_line = array_line == 0 ? reader.line() : 0;
+      reader.skip(1);
     } else {
       const size_t size = value_size(rest);
+      if (size == rest.size() && reader.read_more()) continue;
       TextRecord record;
       try {
-        record = read_record(parse_record(rest.substr(0, size)), vocabulary, render_chat);
+        record = read_record(parse_record(reader.text().substr(0, size)), vocabulary, render_chat);
       } catch (const Error& error) {
-        fail_file(file, "line {}: {}", line_of(at), error.what());
+        fail_file(reader.path(), "line {}: {}{}", reader.line(), error.what(), advice);
       }
-      visit(record);
-      at += size;
+      if (!visit(record)) return;
+      reader.skip(size);
     }
   }
-  if (array_start != kNoArray) {
-    fail_file(file, "line {}: the array is never closed; the file may be cut short",
-              line_of(array_start));
-  }
+  if (array_line != 0)
+    fail_file(reader.path(), "line {}: the array is never closed; the file may be cut short",
+              array_line);
 }
 
 }  // namespace bitpress

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "io/text_file.h"
 
 namespace bitpress {
 
@@ -19,13 +20,12 @@ struct TextRecord {
 // Gives the text of a record that has `messages`.
 using RenderChat = std::function<std::string(const std::string& record)>;
 
-// Whether the first line is a whole JSON object with a field that a record would have.
-bool starts_with_record(std::string_view content);
+// Whether a text of which this is the start is JSON records, and not prose.
+bool starts_with_records(std::string_view start);
 
-// Visits the records of `file`, whose content is a series of JSON records or of arrays of them.
-// Errors name the line. An id that is not below `vocabulary` is one.
-void read_records(std::string_view content, const std::filesystem::path& file, size_t vocabulary,
-                  const RenderChat& render_chat,
-                  const std::function<void(const TextRecord&)>& visit);
+// Visits a series of JSON records, or of arrays of them, for as long as `visit` gives true. Errors
+// name the line, and end with `advice`. An id that is not below `vocabulary` is one.
+void read_records(TextReader& reader, size_t vocabulary, const RenderChat& render_chat,
+                  std::string_view advice, const std::function<bool(const TextRecord&)>& visit);
 
 }  // namespace bitpress

@@ -71,6 +71,8 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, bool special) cons
   return ids;
 }
 
+const std::vector<int32_t>& Tokenizer::start_ids() const { return parts_->spec.ids_before; }
+
 // The stages are chained from the last to the first. Each hands on a fragment as soon as it has
 // one, so no list of words is ever held, and all stop together.
 std::vector<int32_t> Tokenizer::encode_start(std::string_view text, size_t most) const {

@@ -417,6 +417,21 @@ def test_a_limit_gives_the_start_of_the_same_ids(named, tmp_path: Path, name: st
         assert ours.corpus(file, most=most) == ids[:most]
 
 
+@pytest.mark.parametrize("name", ["llama3", "llama2-legacy", "gemma3"])
+def test_a_long_file_that_is_read_in_part_gives_the_same_ids(named, tmp_path: Path, name: str):
+    ours, text = named(name), CLEAN * 3000
+    ids = ours.expected(text)
+    saved = text.replace("\n", "\r\n \r\n")
+    for file in (
+        write(tmp_path / "a.txt", saved),
+        write(tmp_path / "b.txt", saved.encode("utf-16")),
+        write(tmp_path / "c.jsonl", jsonl(RECORDS * 3000, "\r\n")),
+    ):
+        for most in (1, 5000, len(ids) // 3, len(ids)):
+            same = ours.corpus(file, most=most) == ids[:most]
+            assert same, (file.name, most)
+
+
 def test_input_ids_need_no_tokenizer(qwen: Ours, tmp_path: Path):
     ours = Ours(qwen.tool, tmp_path / "absent.json")
     file = write(
@@ -437,6 +452,10 @@ BAD = {
     "blank.txt": ("\ufeff \r\n\n", "is empty"),
     "empty.json": ("[]", "is empty"),
     "latin-1.txt": ("fine\ncafé\n".encode("latin-1"), "line 2 is not valid UTF-8"),
+    "late.txt": (b"fine\n" * 50_000 + b"\xff\n", "line 50001 is not valid UTF-8"),
+    "cut.txt": ("fine\ncafé".encode()[:-1], "line 2 is not valid UTF-8"),
+    "cut-16.txt": ("fine\n🦀".encode("utf-16")[:-2], "line 2 is not valid UTF-16"),
+    "late.jsonl": (GOOD * 9000 + "5", "line 18001: 5 is not a record"),
     "c4.json.gz": (gzip.compress(GOOD.encode()), "is a gzip archive; unpack it"),
     "train.parquet": (b"PAR1\x15\x04\x15\x00", "is a Parquet file; export it as JSONL"),
     "table.csv": ("id,text\n1,fine\n", "is a table"),
