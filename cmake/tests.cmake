@@ -30,7 +30,12 @@ if(BITPRESS_SANITIZE MATCHES fuzzer)
   target_compile_definitions(fuzz PRIVATE BITPRESS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()
 
-add_custom_target(test_programs DEPENDS unit_tests emulated_bitpress faults)
+# A user's program of the last release.
+add_executable(api_0_2 EXCLUDE_FROM_ALL tests/compatibility/api_0_2.cpp)
+target_link_libraries(api_0_2 PRIVATE bitpress::bitpress)
+target_compile_options(api_0_2 PRIVATE -O0)
+
+add_custom_target(test_programs DEPENDS unit_tests emulated_bitpress faults api_0_2)
 file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.cpp bench/*.cpp)
 foreach(source ${tool_sources})
   get_filename_component(tool ${source} NAME_WE)

@@ -9,14 +9,16 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite(
-    "autoround_reference", "checkpoints", "command_line", "torch_checkpoints"
+    "autoround_reference", "checkpoints", "command_line", "frozen_calls", "torch_checkpoints"
 )
 
 import synthetic  # noqa: E402
 from command_line import Bitpress  # noqa: E402
+from frozen_files import lay_out  # noqa: E402
+from real_models import SMOLLM2, download, missing  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
-HUB_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"]
+HUB_MODELS = [SMOLLM2, "distilbert/distilgpt2"]
 
 
 @pytest.fixture(scope="session")
@@ -49,22 +51,14 @@ def shared() -> Path:
     """The public test data: golden checkpoints, manifests and text."""
     folder = ROOT.parent / "shared"
     if not (folder / "golden").is_dir():
-        reason = f"the shared test data is not in {folder}"
-        if os.environ.get("CI"):
-            pytest.fail(reason, pytrace=False)
-        pytest.skip(reason)
+        missing(f"the shared test data is not in {folder}")
     return folder
 
 
 @pytest.fixture(scope="session", params=HUB_MODELS, ids=lambda name: name.split("/")[1])
 def hub_model(request: pytest.FixtureRequest) -> str:
     """The id of each real model that the hub, or its cache, serves."""
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        hf_hub_download(request.param, "config.json")
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        pytest.skip(f"{request.param} is not served: {error}")
+    download(request.param, "config.json")
     return request.param
 
 
@@ -74,6 +68,12 @@ def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path
     from tiny_models import MODELS
 
     return functools.cache(lambda name: MODELS[name].save(tmp_path_factory.mktemp("tiny")))
+
+
+@pytest.fixture(scope="session")
+def frozen(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """What releases wrote, beside its sources. The test must not change them."""
+    return lay_out(tmp_path_factory.mktemp("frozen"))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import measure
 import pytest
 import torch
 import torch_loss
-from huggingface_hub import errors, snapshot_download
+from real_models import download
 from tokenizers import Tokenizer
 from torch_checkpoints import load_model
 from torch_loss import random_windows, write_ids
@@ -23,13 +23,6 @@ def evaluate(bitpress, tmp_path):
         return bitpress.json("eval", model, "--text", text, "--context", windows.shape[1], *flags)
 
     return run
-
-
-def download(name):
-    try:
-        return snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        pytest.skip(f"{name} is not served: {error}")
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])

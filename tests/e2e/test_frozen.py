@@ -1,20 +1,18 @@
 """What earlier releases wrote still opens, and their results keep their fields.
 
-Nothing in tests/frozen may change. For a new format or version, add a line to WRITTEN and run this
-file as a script, which writes only what is missing.
+Nothing in tests/frozen may change. For a new format or version, add a line to WRITTEN_FROM and run
+this file as a script, with bench/ on PYTHONPATH. It writes only what is missing.
 """
 
-import hashlib
 import json
-import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
-from checkpoints import read_json, read_tensors
-from command_line import Bitpress
+from checkpoints import read_json
+from frozen_files import FROZEN, lay_out, release, sha256, tensors_under
 
-FROZEN = Path(__file__).resolve().parents[1] / "frozen"
 WRITTEN = {
     "auto-round": "quantize --bits 3",
     "auto-round-asym": "quantize --asym --max-shard-size 4kB",
@@ -27,6 +25,45 @@ WRITTEN = {
     "fp8-perrow": "quantize --format fp8-perrow",
     "slid": "sparsify --scheme W8A8",
     "sparse-compressed": "sparsify --pattern 2:6 --compress",
+}
+DATA = "--calibration ids.jsonl --samples 3 --context 8"
+# The second word is a folder of frozen_files.lay_out().
+WRITTEN_FROM = {
+    "auto-round-2": "quantize small --bits 2 --method rtn",
+    "auto-round-mixed": "quantize small --group-size -1 --layer-config {down_proj:{bits:8}}",
+    "auto-round-head": "quantize tied --bits 3 --asym --include lm_head",
+    "auto-round-signround": f"quantize small --method signround --iters 4 {DATA}",
+    "auto-round-best": f"quantize small --bits 3 --method best --iters 4 {DATA}",
+    "gptq-v2": "quantize small --format gptq --bits 3 --asym",
+    "gptq-dynamic": "quantize small --format gptq --layer-config {mlp:{bits:8},o_proj:{bits:16}}",
+    "gptq-calibrated": f"quantize small --format gptq --method gptq {DATA}",
+    "compressed-tensors-4": "quantize tied --format compressed-tensors",
+    "compressed-tensors-mixed": "quantize small --format compressed-tensors --bits 3 "
+    "--group-size -1 --layer-config {down_proj:{bits:7,group_size:32}}",
+    "fp8-weights": "quantize small --format compressed-tensors --scheme FP8",
+    "fp8-block": "quantize square --scheme FP8_BLOCK",
+    "kv-cache": f"quantize source --scheme FP8_DYNAMIC --kv-cache fp8 {DATA}",
+    "groupwise-int-asym": "quantize tied --format groupwise-int --bits 3 --group-size 20 --asym",
+    "fp8-perrow-pipeline": "quantize pipeline --format fp8-perrow --component transformer "
+    "--quantize-adaln",
+    "conv1d-auto-round": "quantize gpt2",
+    "conv1d-gptq": "quantize gpt2 --format gptq",
+    "conv1d-compressed-tensors": "quantize gpt2 --format compressed-tensors",
+    "conv1d-groupwise-int": "quantize gpt2 --format groupwise-int --group-size 32",
+    "conv1d-fp8-perrow": "quantize gpt2 --format fp8-perrow",
+    "conv1d-slid": "sparsify gpt2 --pattern 2:4",
+    "experts-gptq": "quantize experts --format gptq",
+    "fused-auto-round": "quantize fused",
+    "fused-compressed-tensors": "quantize fused-transposed --format compressed-tensors",
+    "fused-groupwise-int": "quantize fused-transposed --format groupwise-int --group-size 32",
+    "fused-fp8-perrow": "quantize fused --format fp8-perrow",
+    "fused-slid": "sparsify fused --pattern 2:4 --scheme W8A8",
+    "pruned": "sparsify small --skip-slide --method random --seed 1",
+    "slid-floats": f"sparsify tied --pattern 2:10 --method sparsegpt {DATA}",
+    "slid-fp8": "sparsify small --pattern 2:16 --scheme FP8_DYNAMIC",
+    "sparse-compressed-int8": "sparsify small --compress --scheme W8A8",
+    "bitnet": "sparsify small --bitnet",
+    "bitnet-compressed": "sparsify small --bitnet --compress --pattern 2:4",
 }
 RESULTS = {
     "quantize": "quantize source -o out --avg-bits 5.5 --dry-run",
@@ -43,24 +80,30 @@ RESULTS = {
 def decoded_digest(bitpress, name):
     with tempfile.TemporaryDirectory() as folder:
         bitpress.dequantize(FROZEN / name, f"{folder}/plain", "--dtype", "f32")
-        tensors = sorted(read_tensors(Path(folder, "plain")).items())
-    return hashlib.sha256(
-        b"".join(f"{key}{t.shape}".encode() + t.data for key, t in tensors)
-    ).hexdigest()
+        tensors = tensors_under(Path(folder, "plain"))
+    return sha256(b"".join(f"{key}{t.shape}".encode() + t.data for key, t in tensors))
+
+
+def command_of(name):
+    """The command, its source and its flags."""
+    words = WRITTEN_FROM.get(name) or WRITTEN[name].replace(" ", " source ", 1)
+    return words.split()
 
 
 def result_of(bitpress, name):
     return json.loads(bitpress.run(*RESULTS[name].split(), "--json", cwd=FROZEN).stdout)
 
 
-@pytest.mark.parametrize("name", WRITTEN)
-def test_it_decodes_to_the_same_numbers_and_is_a_recipe(bitpress, out, name):
-    assert bitpress.json("verify", FROZEN / name, "--against", FROZEN / "source")["ok"]
+@pytest.mark.parametrize("name", WRITTEN | WRITTEN_FROM)
+def test_it_decodes_to_the_same_numbers_and_is_a_recipe(bitpress, frozen, out, name):
+    command, source, *flags = command_of(name)
+    assert bitpress.json("verify", FROZEN / name, "--against", frozen / source)["ok"]
     assert decoded_digest(bitpress, name) == (FROZEN / f"{name}.sha256").read_text()
     files = ("conversion_report.json", "quant_manifest.json", "config.json")
-    recipe = next(path for file in files if (path := FROZEN / name / file).exists())
-    command = WRITTEN[name].split()[0]
-    again = bitpress.json(command, FROZEN / "source", "-o", out, "--recipe", recipe)
+    recipe = next(path for file in files for path in (FROZEN / name).rglob(file))
+    data = ("--calibration", FROZEN / "ids.jsonl", "--context", 8) * ("--calibration" in flags)
+    data *= name != "gptq-calibrated"  # whose format does not record the method
+    again = bitpress.json(command, frozen / source, "-o", out, "--recipe", recipe, *data)
     assert again["tensor_bytes"] == bitpress.json("inspect", FROZEN / name)["tensor_bytes"]
 
 
@@ -86,10 +129,11 @@ def test_a_result_keeps_its_fields(bitpress, name):
         assert new[key] == pytest.approx(old[key], rel=1e-3)
 
 
-def freeze(bitpress):
-    for name, words in WRITTEN.items():
+def freeze(bitpress, folder):
+    for name in WRITTEN | WRITTEN_FROM:
         if not (FROZEN / name).exists():
-            bitpress.run(*words.split(), "source", "-o", name, cwd=FROZEN)
+            bitpress.run(*command_of(name), "-o", name, cwd=folder)
+            shutil.copytree(folder / name, FROZEN / name)
             (FROZEN / f"{name}.sha256").write_text(decoded_digest(bitpress, name))
     for name in RESULTS:
         if not (FROZEN / f"{name}.json").exists():
@@ -97,4 +141,5 @@ def freeze(bitpress):
 
 
 if __name__ == "__main__":
-    freeze(Bitpress(FROZEN.parents[1] / "build/bin/bitpress", dict(os.environ)))
+    with tempfile.TemporaryDirectory() as scratch:
+        freeze(release(), lay_out(Path(scratch)))

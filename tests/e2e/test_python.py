@@ -20,6 +20,7 @@ import torch
 from bitpress.torch import load
 from checkpoints import digests, write_json
 from command_line import Bitpress, partial_of
+from real_models import SMOLLM2, download
 from torch_checkpoints import load_model
 from torch_loss import random_windows, write_ids
 
@@ -142,17 +143,11 @@ TEMPLATE = """{{ bos_token }}
 def chat_model(tmp_path_factory):
     """One block of random weights, with SmolLM2's tokenizer."""
     import synthetic
-    from huggingface_hub import errors, hf_hub_download
 
     model = synthetic.llama(layers=1, vocab=49152)
     folder = synthetic.write_checkpoint(tmp_path_factory.mktemp("chat") / "model", model)
-    try:
-        for name in ("tokenizer.json", "tokenizer_config.json"):
-            shutil.copyfile(
-                hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name), folder / name
-            )
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        pytest.skip(f"SmolLM2 is not served: {error}")
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(download(SMOLLM2, name) / name, folder / name)
     return folder
 
 

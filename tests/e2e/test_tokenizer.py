@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from real_models import download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 from tokenizers.trainers import BpeTrainer
@@ -213,12 +214,7 @@ def named(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Callable[[s
     @functools.cache
     def named(name: str) -> Ours:
         if name in HUB:
-            from huggingface_hub import errors, hf_hub_download
-
-            try:
-                file = Path(hf_hub_download(HUB[name], "tokenizer.json"))
-            except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-                pytest.skip(f"{HUB[name]} is not served: {error}")
+            file = download(HUB[name], "tokenizer.json") / "tokenizer.json"
         else:
             file = tmp_path_factory.mktemp("tokenizer") / "tokenizer.json"
             (FAMILIES | VARIATIONS)[name]().save(str(file))
