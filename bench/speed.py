@@ -2,16 +2,22 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import report
 import workspace
-from measure import BenchmarkError, race
+from measure import BenchmarkError, Contender, race
 from peers import PeerUnavailable
 from suites import SUITES, Suite
 
 
-def run_suite(suite: Suite, runs: int, with_peers: bool) -> str:
+def run_suite(suite: Suite, runs: int, with_peers: bool, baseline: Path | None) -> str:
     contenders = suite.contenders()
+    contenders += [
+        Contender(f"baseline: {ours.name}", [baseline, *ours.command[1:]], ours.source)
+        for ours in contenders
+        if baseline and ours.command[0] == workspace.BITPRESS
+    ]
     notes = []
     for peer in suite.peers if with_peers else ():
         try:
@@ -32,7 +38,9 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
     parser.add_argument("--runs", type=int, default=5, help="timed runs of each job (default: 5)")
     parser.add_argument("--no-peers", action="store_true", help="run only bitpress and the floor")
+    parser.add_argument("--baseline", type=Path, help="another bitpress, to run each job too")
     arguments = parser.parse_args()
+    baseline = arguments.baseline and arguments.baseline.resolve()
     if unknown := [name for name in arguments.suites if name not in SUITES]:
         parser.error(f"no suite is named {unknown[0]}; choose from {', '.join(SUITES)}")
     if arguments.runs < 1:
@@ -43,9 +51,8 @@ def main() -> None:
     print(f"Machine: {report.machine()}", flush=True)
     try:
         for name in arguments.suites or SUITES:
-            print(
-                "\n" + run_suite(SUITES[name], arguments.runs, not arguments.no_peers), flush=True
-            )
+            result = run_suite(SUITES[name], arguments.runs, not arguments.no_peers, baseline)
+            print("\n" + result, flush=True)
     except BenchmarkError as error:
         sys.exit(str(error))
 

@@ -14,7 +14,8 @@ namespace {
 // case is about 2.5.
 constexpr double kDataFreeSlack = 3;
 constexpr double kCalibratedSlack = 6;
-constexpr double kLeastStep = 2e-5;  // tools keep scales away from zero
+constexpr double kFurthestStray = 8;  // times the length of the source's row
+constexpr double kLeastStep = 2e-5;   // tools keep scales away from zero
 
 // The usual relative error of a layer's weights.
 double usual_error(const Weight& weight) {
@@ -22,6 +23,22 @@ double usual_error(const Weight& weight) {
   if (!weight.scheme) return pruned;
   return std::max(pruned,
                   weight.scheme->number == Number::Fp8 ? 0.03 : 1.7 / (1 << weight.scheme->bits));
+}
+
+// Whether nearly all weights that were not pruned took the nearest code, as they do without data.
+bool is_rounded_to_nearest(const float* values, const float* source, size_t cols, const Tile* tile,
+                           size_t row) {
+  size_t moved = 0;
+  for (size_t k = 0; k < cols; ++k) {
+    float step = std::abs(source[k]) / 64;
+    if (tile != nullptr) {
+      step = std::abs(tile->scales[row * tile->groups + k / tile->scheme.group_cols(cols)]);
+      if (tile->scheme.number == Number::Fp8)
+        step = std::ldexp(step, std::ilogb(std::max(std::abs(source[k]) / step, 1.0F / 64)) - 3);
+    }
+    moved += values[k] != 0 && std::abs(values[k] - source[k]) > 0.51F * step;
+  }
+  return moved <= cols / 32;
 }
 
 }  // namespace
@@ -127,6 +144,7 @@ void RowCheck::add(const float* values, const float* source, const Tile* tile, s
   if (weight_.sparsity) row.error = std::max(row.error - pruned_squares(values, source), 0.0);
   row.noise = row.source * (precision_ * precision_ + 1e-12);
   if (tile != nullptr) row.noise += rounding_noise(source, *tile, tile_row);
+  nearest_rows_ += is_rounded_to_nearest(values, source, layer_.cols, tile, tile_row);
   // BitNet's three values clip most rows.
   const bool is_ternary =
       weight_.sparsity && weight_.scheme && weight_.scheme->block_rows == kAllRows;
@@ -135,7 +153,9 @@ void RowCheck::add(const float* values, const float* source, const Tile* tile, s
 
 void RowCheck::finish() const {
   if (is_copy_ || max_abs_error <= 1e-4) return;
-  if (squared_error >= squared_source) {
+  double along = 0;
+  for (const Row& row : rows_) along += row.along;
+  if (squared_error >= squared_source && (!tolerance_.calibrated || along < squared_source / 4)) {
     fail_tensor(weight_.path(), layer_.name,
                 "is no nearer to the source's than zeros are; it is damaged, or --against is "
                 "another model");
@@ -143,26 +163,23 @@ void RowCheck::finish() const {
   double usual_noise = 0;
   for (const Row& row : rows_) usual_noise += row.noise / rows_.size();
   const double usual_source = squared_source / rows_.size();
-  double worst = 0, least = 9;
+  // A calibrated method moves a few rows far, to make up for the errors of earlier layers.
+  const bool was_moved = tolerance_.calibrated && nearest_rows_ < rows_.size() / 2;
+  size_t strays_left = was_moved ? rows_.size() / 8 : 0;
   for (size_t r = 0; r < rows_.size(); ++r) {
     const Row& row = rows_[r];
-    const double inherited =
-        tolerance_.coarsest_error * tolerance_.coarsest_error * std::max(row.source, usual_source);
+    const double size = std::max(row.source, usual_source);
+    const double inherited = tolerance_.coarsest_error * tolerance_.coarsest_error * size;
     const double allowed =
         tolerance_.calibrated
             ? kCalibratedSlack * std::sqrt(std::max({row.noise, usual_noise, inherited}))
             : kDataFreeSlack * std::sqrt(row.noise);
-    if (getenv("DBG")) {
-      worst = std::max(worst, std::sqrt(row.error) / allowed);
-      if (row.source > usual_source / 9) least = std::min(least, row.along / row.source);
-      continue;
-    }
-    if (knows_noise_ && std::sqrt(row.error) > allowed)
+    if (knows_noise_ && std::sqrt(row.error) > allowed &&
+        (strays_left-- == 0 || row.error > kFurthestStray * kFurthestStray * size))
       refuse(r, fmt::format("is further from the source than {} allows", storage_name(weight_)));
     if (row.source > usual_source / 9 && row.along <= 0)
       refuse(r, "has nothing in common with the source");
   }
-  if (getenv("DBG")) fmt::print(stderr, "DBG {:.3f} {:.3f} {}\n", worst, least, layer_.name);
 }
 
 }  // namespace bitpress

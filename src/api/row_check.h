@@ -54,6 +54,7 @@ class RowCheck {
   double precision_ = 0;  // relative, of the dtype, if the source's numbers were rounded to it
   bool knows_noise_;
   std::vector<Row> rows_;
+  size_t nearest_rows_ = 0;
   std::vector<float> largest_;  // in each group of a row
 };
 

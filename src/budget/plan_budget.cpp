@@ -55,8 +55,10 @@ class Fitter {
     Plan plan = plan_of(mix);
     describe_fit(mix, plan);
     if (fit_.measured && guessed > 0)
-      plan.count_fallback("a data-free estimate of its sensitivity, as text does not reach it",
-                          guessed);
+      plan.count_fallback(
+          fmt::format("a data-free estimate of its sensitivity, as {}",
+                      influence.empty() ? "the model has no head" : "text does not reach it"),
+          guessed);
     if (odd_layers_ > 0)
       plan.count_fallback("left in float for a side that 32 does not divide", odd_layers_);
     return plan;

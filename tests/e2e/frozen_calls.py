@@ -197,7 +197,9 @@ def freeze(program, folder):
         return [flag for row in rows for flag in row.split(",")]
 
     def keys(command):
-        return sorted({k for line in lines_of(command) for k in keys_of(run(program, folder, line)[0])})
+        return sorted(
+            {k for line in lines_of(command) for k in keys_of(run(program, folder, line)[0])}
+        )
 
     commands = list(dict.fromkeys(line.split()[0] for line in CALLS))
     add_missing(INTERFACE / "calls.json", CALLS + SPELLINGS, lambda x: run(program, folder, x)[1])
@@ -209,7 +211,9 @@ def freeze(program, folder):
         for name, found in vars(getattr(bitpress, module)).items()
         if inspect.isclass(found) and found.__module__ == f"bitpress.{module}"
     ]
-    add_missing(INTERFACE / "python.json", [*bitpress.__all__, *classes, "torch.load"], python_names)
+    add_missing(
+        INTERFACE / "python.json", [*bitpress.__all__, *classes, "torch.load"], python_names
+    )
 
 
 if __name__ == "__main__":

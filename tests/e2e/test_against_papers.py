@@ -119,7 +119,6 @@ def test_wanda_has_the_papers_masks(compress, source, run):
     for name, inputs in layers_and_inputs(source, ours):
         expected, scores = paper.wanda(weight_of(source, name), inputs, run)
         differs = (ours[f"{name}.weight"] != expected).view(-1, run).any(1)
-        print("M wanda", int(differs.sum()), differs.numel())
         assert is_tie(scores.view(-1, run)[differs]).all(), name
 
 
@@ -135,7 +134,6 @@ def test_sparsegpt_has_the_papers_masks_and_weights(compress, source, run):
         differs = ((actual == 0) != (expected == 0))[:, order].unflatten(1, (-1, run)).any(-1)
         assert is_tie(saliency[:, order].unflatten(1, (-1, run))[first_differences(differs)]).all()
         alike = ~differs.any(1)
-        print("M sparsegpt", int(differs.sum()), differs.numel(), distance(actual[alike], expected[alike]))
         assert alike.float().mean() > 0.9, name
         assert distance(actual[alike], expected[alike]) < 1e-3, name
 
@@ -157,7 +155,6 @@ def assert_gptq_codes(out, ours, name, weight, inputs, bits):
     energies, order = inputs.square().sum(0).sort(descending=True)
     expected, unrounded = paper.gptq(weight, our_hessian(inputs), order, scales, zeros, bits)
     differs = (ours[f"{name}.weight"] / scales + zeros).round() != expected
-    print("M gptq", int(differs.sum()), differs.numel(), name)
     rows, places = first_differences(differs[:, order])
     is_halfway = (unrounded[rows, order[places]] % 1 - 0.5).abs() < TIE
     may_swap = ((energies / energies[places, None] - 1).abs() < 3e-4).sum(1) > 1
@@ -238,7 +235,6 @@ def test_signround_takes_the_papers_steps(compress, source, bits, symmetric, ste
     next step. Without any tuning, under half of the weights would be equal."""
     iters = steps + 1  # the last step's result is never measured, and so never kept
     for ours, expected, _ in signround_pairs(compress, source, bits, symmetric, iters, 0.03):
-        print("M signround", float(share_equal(ours, expected)))
         assert share_equal(ours, expected) > least_share
 
 
@@ -246,7 +242,6 @@ def test_signround_takes_the_papers_steps(compress, source, bits, symmetric, ste
 def test_signround_ends_with_the_papers_loss(compress, source, bits, symmetric):
     """Over many steps the ties send the two apart, to losses that differ by chance."""
     for ours, expected, loss_of in signround_pairs(compress, source, bits, symmetric, 50, 1 / 50):
-        print("M signloss", float(loss_of(ours) / loss_of(expected)))
         assert loss_of(ours) < 1.05 * loss_of(expected)
 
 
@@ -292,7 +287,5 @@ def test_our_settings_lose_no_more_than_the_papers_on_other_text(compress, sourc
     names = [f"{block}.{layer}" for block in BLOCKS for layer in LAYERS]
     models = with_layers(source, compress(*words), names), by_the_paper(source, fit)
     held_out = random_windows(64, 32, seed=1)
-    print("M calib", [comparison(model, source, WINDOWS)["kl_mean"] for model in models])
     ours, theirs = (comparison(model, source, held_out)["kl_mean"] for model in models)
-    print("M loss", words, ours / theirs)
     assert ours <= theirs

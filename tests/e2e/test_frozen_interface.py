@@ -95,7 +95,9 @@ def test_stream_and_ray(bitpress, frozen, tmp_path, out, command):
     try:
         hub.publish({path.name: path.read_bytes() for path in source.iterdir()})
         settings = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path / "hf")}
-        bitpress.with_env(no_proxy="*", **settings).run(command, REPO, "-o", out, "--stream", *flags)
+        bitpress.with_env(no_proxy="*", **settings).run(
+            command, REPO, "-o", out, "--stream", *flags
+        )
     finally:
         hub.close()
     assert not list(tmp_path.glob("hf/**/*.safetensors"))

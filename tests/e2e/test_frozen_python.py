@@ -116,11 +116,15 @@ def test_positions_paths_and_sizes_in_bytes(frozen, out, tmp_path):
     assert isinstance(summary, package.Summary) and summary.output_bytes <= 16_000
     assert isinstance(package.inspect(out), package.Inspection)
     assert isinstance(package.verify(out, against=frozen / "small"), package.Verification)
-    assert isinstance(package.evaluate(out, text=frozen / "ids.jsonl", context=8), package.Evaluation)
+    assert isinstance(
+        package.evaluate(out, text=frozen / "ids.jsonl", context=8), package.Evaluation
+    )
     assert isinstance(package.generate(frozen / "source", "ab", max_tokens=1), package.Generation)
     assert package.sparsify(frozen / "small", tmp_path / "a").command == "sparsify"
     assert package.dequantize(out, tmp_path / "b").command == "dequantize"
-    assert package.convert(frozen / "gptq", tmp_path / "c", format="auto-round").command == "convert"
+    assert (
+        package.convert(frozen / "gptq", tmp_path / "c", format="auto-round").command == "convert"
+    )
     assert package.__version__.count(".") == 2
 
 

@@ -38,5 +38,4 @@ def test_each_method_loses_less_than_the_one_before(bitpress, shared, tmp_path, 
         bitpress.quantize(source, out, "--overwrite", "--bits", 3, "--method", method, *data)
         result = bitpress.json("eval", out, "--against", source, *text, "--max-tokens", 4096)
         kl[method] = result["kl_mean"]
-        print("M", method, result["kl_mean"], result["kl_mean_error"], result["reference_perplexity"])
     assert kl["rtn"] > kl["search"] > kl["gptq"] > kl["best"] > 0, kl
