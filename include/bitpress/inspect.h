@@ -49,12 +49,13 @@ struct Verification {
   uint64_t tensors_checked = 0;
   std::optional<double> relative_error;  // over all compressed tensors
   std::vector<TensorError> errors;       // the compressed tensors, and any other that differs
+  std::vector<std::string> missing;  // what the config calls for, and the checkpoint lacks
 };
 
 // Reads only headers and manifests.
 Inspection inspect(const std::string& model, const InspectOptions& options = {});
 
-// Decodes every tensor. A checkpoint that is not whole and consistent is an Error.
+// Decodes every tensor. A checkpoint that is damaged or inconsistent is an Error.
 Verification verify(const std::string& model, const VerifyOptions& options = {});
 
 }  // namespace bitpress

@@ -134,6 +134,7 @@ class Verification:
     tensors_checked: int
     relative_error: float | None  # these two need `against`
     errors: list[TensorError] = field(repr=False)
+    missing: list[str] = field(default_factory=list)  # tensors that the config calls for
 
 
 @dataclass(frozen=True)

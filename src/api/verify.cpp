@@ -39,16 +39,6 @@ void check_manifest_covers(const Source& model) {
   }
 }
 
-// What the source lacks too is no fault of this checkpoint's.
-void check_nothing_is_missing(const Source& model, const Source* source, const RunOptions& run) {
-  const std::vector<std::string> missing = missing_tensors(model);
-  if (missing.empty()) return;
-  if (source != nullptr && missing_tensors(*source) == missing)
-    return warn(run, describe_missing(missing) + ", as its source does");
-  fail_file(model.checkpoint().location().folder(), "{}; {}", describe_missing(missing),
-            kMakeAgain);
-}
-
 // Kernels for symmetric layers ignore the stored zero points, so others decode differently by
 // kernel.
 void check_zero_points(const Weight& weight) {
@@ -207,7 +197,8 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     total += weight.bytes();
   }
   if (source != nullptr) pair_with_source(checks, model, *source);
-  check_nothing_is_missing(model, source, run);
+  const std::vector<std::string> missing = missing_tensors(model);
+  if (!missing.empty()) warn(run, describe_missing(missing));
   const Tolerance tolerance = source != nullptr ? tolerance_of(model) : Tolerance();
   Meter meter(run, "verifying", total);
   ThreadPool(streaming_threads(run)).run(checks.size(), [&](size_t i, size_t) {
@@ -220,6 +211,7 @@ Verification verify_source(const Source& model, const Source* source, const RunO
   }
 
   Verification result{.format = model.format_name(), .tensors_checked = model.weights().size()};
+  result.missing = missing;
   if (source == nullptr) return result;
   double squared_error = 0;
   double squared_source = 0;

@@ -12,6 +12,7 @@ namespace {
 
 Json verification_json(const Verification& result) {
   Json json{{"ok", true}, {"format", result.format}, {"tensors_checked", result.tensors_checked}};
+  json["missing"] = result.missing;
   if (!result.relative_error) return json;
   json["relative_error"] = *result.relative_error;
   Json& errors = json["errors"] = Json::array();
@@ -51,7 +52,8 @@ class Verify : public Command {
     Verification result = verify(model_, options_);
     console.end_progress();
     if (console.json) return console.print_json(verification_json(result));
-    print_line("{} is whole: {}, {} checked", model_, result.format,
+    print_line("{} is {}: {}, {} checked", model_,
+ result.missing.empty() ? "whole" : "undamaged, but only part of a model", result.format,
                count_of(result.tensors_checked, "tensor"));
     if (result.relative_error) print_errors(result);
   }

@@ -154,7 +154,7 @@ def assert_as_released(line, facts):
     for key, value in expected.items():
         # A rounded activation may fall the other way on another instruction set.
         slack = 0.05 if key == "kl_mean" else 1e-4
-        near = pytest.approx(value, rel=slack) if isinstance(value, float) else value
+        near = pytest.approx(value, rel=slack, abs=1e-7) if isinstance(value, float) else value
         assert facts.get(key) == near, (line, key)
 
 

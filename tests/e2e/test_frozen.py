@@ -103,6 +103,7 @@ def test_it_decodes_to_the_same_numbers_and_is_a_recipe(bitpress, frozen, out, n
     recipe = next(path for file in files for path in (FROZEN / name).rglob(file))
     data = ("--calibration", FROZEN / "ids.jsonl", "--context", 8) * ("--calibration" in flags)
     data *= name != "gptq-calibrated"  # whose format does not record the method
+    data += ("--asym",) * (name == "groupwise-int-asym")  # nor this one the zero points
     again = bitpress.json(command, frozen / source, "-o", out, "--recipe", recipe, *data)
     assert again["tensor_bytes"] == bitpress.json("inspect", FROZEN / name)["tensor_bytes"]
 

@@ -156,7 +156,8 @@ def test_a_missing_tensor_is_named_and_ends_every_claim(bitpress, tmp_path, out,
     summary = bitpress.quantize(source, out)
     assert any(name in warning for warning in summary["warnings"])
     assert not claims(summary) and not claims(bitpress.json("inspect", out))
-    assert name in bitpress.error("verify", out)
+    checked = bitpress.run("verify", out)
+    assert name in checked.stderr and "is whole" not in checked.stdout
     assert name in bitpress.run("verify", out, "--against", source).stderr
 
 
