@@ -49,7 +49,7 @@ struct Verification {
   uint64_t tensors_checked = 0;
   std::optional<double> relative_error;  // over all compressed tensors
   std::vector<TensorError> errors;       // the compressed tensors, and any other that differs
-  std::vector<std::string> missing;  // what the config calls for, and the checkpoint lacks
+  std::vector<std::string> missing;      // what the config calls for, and the checkpoint lacks
 };
 
 // Reads only headers and manifests.

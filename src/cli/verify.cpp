@@ -53,8 +53,8 @@ class Verify : public Command {
     console.end_progress();
     if (console.json) return console.print_json(verification_json(result));
     print_line("{} is {}: {}, {} checked", model_,
- result.missing.empty() ? "whole" : "undamaged, but only part of a model", result.format,
-               count_of(result.tensors_checked, "tensor"));
+               result.missing.empty() ? "whole" : "undamaged, but only part of a model",
+               result.format, count_of(result.tensors_checked, "tensor"));
     if (result.relative_error) print_errors(result);
   }
 

@@ -138,18 +138,20 @@ const ExpectedShape* expected_shape(std::string_view module, const Stack& stack)
               format_shape(weight.shape), expectation);
 }
 
-void check_shape(const Weight& weight, const ExpectedShape& expected, const Sides& sides,
-                 const Family& family) {
+// What the weight's shape should be; empty if it is that.
+std::string shape_fault(const Weight& weight, const ExpectedShape& expected, const Sides& sides,
+                        const Family& family) {
   if (weight.shape.size() != expected.sides.size())
-    fail_shape(weight, expected.sides.size() == 2 ? "must be a matrix" : "must be a vector");
+    return expected.sides.size() == 2 ? "must be a matrix" : "must be a vector";
   for (size_t i = 0; i < weight.shape.size(); ++i) {
     const Sides::Side* side = sides.find(expected.sides[i]);
     if (side == nullptr || weight.shape[i] == side->size) continue;
     const bool has_gates = family.gated_queries && expected.module == "self_attn.q_proj" && i == 0;
     if (has_gates && weight.shape[i] == 2 * side->size) continue;
-    fail_shape(weight, fmt::format("config.json makes its {} side {} ({})",
-                                   i == 0 ? "first" : "second", side->size, side->keys));
+    return fmt::format("config.json makes its {} side {} ({})", i == 0 ? "first" : "second",
+                       side->size, side->keys);
   }
+  return "";
 }
 
 // The modules of one block, as far as the family's config tells them.
@@ -206,6 +208,9 @@ void check_shapes(const Source& source) {
   }
   const Sides sides(text_config(config));
   const std::optional<Stack> stack = family.is_known ? find_stack(source) : std::nullopt;
+  const Weight* first = nullptr;
+  std::string first_fault;
+  std::vector<std::string> others;
   for (const Weight& weight : source.weights()) {
     if (config.is_null() || !weight.name.ends_with(".weight")) continue;
     const std::string module = weight.module();
@@ -213,9 +218,18 @@ void check_shapes(const Source& source) {
     if (weight.shape == Shape{0} || is_flat)
       fail_shape(weight, is_flat ? "must be a matrix" : "no layer's weight is empty");
     if (!stack || weight.role.tower != Role::Tower::Text) continue;
-    if (const ExpectedShape* expected = expected_shape(module, *stack))
-      check_shape(weight, *expected, sides, family);
+    const ExpectedShape* expected = expected_shape(module, *stack);
+    std::string fault = expected ? shape_fault(weight, *expected, sides, family) : "";
+    if (fault.empty()) continue;
+    if (first != nullptr) {
+      others.push_back(weight.name);
+    } else {
+      first = &weight;
+      first_fault = std::move(fault);
+    }
   }
+  if (!others.empty()) first_fault += fmt::format(" (likewise {})", list_some(others, 2));
+  if (first != nullptr) fail_shape(*first, first_fault);
 }
 
 std::vector<std::string> missing_tensors(const Source& source) {

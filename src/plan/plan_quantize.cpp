@@ -99,6 +99,9 @@ void warn_of_calibration(const Request& request, Plan& plan) {
     plan.warnings.emplace_back(
         "the recipe's FP8 cache is left out, as only compressed-tensors holds it");
   if (!needs_data(request.method)) return;
+  if (std::ranges::any_of(plan.source->weights(), [](const Weight& w) { return !!w.sparsity; }))
+    plan.warnings.emplace_back(
+        "the source's pruned weights stay zero, but are stored like any other");
   const Json& carried = request.recipe.carried;
   if (member(carried, "enable_alg_ext") == true)
     plan.warnings.emplace_back("the recipe's enable_alg_ext is ignored; try --method best");
