@@ -39,6 +39,21 @@ void check_manifest_covers(const Source& model) {
   }
 }
 
+// Other models number several stacks of blocks, so only a plain decoder's are counted.
+void check_block_count(const Source& model) {
+  std::set<std::string_view> blocks;
+  for (const Weight& weight : model.weights()) {
+    for (const std::string_view stack : {"model.layers.", "model.language_model.layers."}) {
+      const std::string_view name = weight.name;
+      if (name.starts_with(stack)) blocks.insert(name.substr(0, name.find('.', stack.size())));
+    }
+  }
+  if (!blocks.empty() && blocks.size() < model.family().layers.value_or(0)) {
+    fail_file(model.checkpoint().location().folder(), "has {}, but config.json says {}; {}",
+              count_of(blocks.size(), "block"), *model.family().layers, kMakeAgain);
+  }
+}
+
 // Kernels for symmetric layers ignore the stored zero points, so others decode differently by
 // kernel.
 void check_zero_points(const Weight& weight) {
@@ -190,6 +205,7 @@ double ratio(double squared_error, double squared_source) {
 Verification verify_source(const Source& model, const Source* source, const RunOptions& run) {
   model.require_decodable();
   check_manifest_covers(model);
+  if (source == nullptr) check_block_count(model);
   std::vector<Check> checks;
   uint64_t total = 0;
   for (const Weight& weight : model.weights()) {

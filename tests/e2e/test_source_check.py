@@ -156,8 +156,10 @@ def test_a_missing_tensor_is_named_and_ends_every_claim(bitpress, tmp_path, out,
     summary = bitpress.quantize(source, out)
     assert any(name in warning for warning in summary["warnings"])
     assert not claims(summary) and not claims(bitpress.json("inspect", out))
-    checked = bitpress.run("verify", out)
-    assert name in checked.stderr and "is whole" not in checked.stdout
+    lacks_block = name.endswith(".")
+    checked = bitpress.run("verify", out, status=int(lacks_block))
+    assert ("1 block" if lacks_block else name) in checked.stderr
+    assert "is whole" not in checked.stdout
     assert name in bitpress.run("verify", out, "--against", source).stderr
 
 
