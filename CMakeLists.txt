@@ -61,28 +61,33 @@ function(bitpress_layer name)
   endforeach()
 endfunction()
 
-bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads)
-bitpress_layer(io bitpress_base CURL::libcurl OpenSSL::Crypto Iconv::Iconv PkgConfig::XXHASH)
-bitpress_layer(quant bitpress_base hwy::hwy)
+# In this order: scripts/check_includes.py holds each folder's includes against its links.
+bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads Iconv::Iconv)
+bitpress_layer(containers bitpress_base PkgConfig::XXHASH)
+bitpress_layer(hub bitpress_containers CURL::libcurl OpenSSL::Crypto)
+bitpress_layer(codecs bitpress_base hwy::hwy)
 # The kernels keep vectors in arrays, which scalable vectors do not allow; Arm uses NEON.
-target_compile_definitions(bitpress_quant PUBLIC
+target_compile_definitions(bitpress_codecs PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
-bitpress_layer(formats bitpress_io bitpress_quant)
-bitpress_layer(plan bitpress_formats)
-bitpress_layer(pipeline bitpress_plan)
-bitpress_layer(budget bitpress_pipeline)
-bitpress_layer(text bitpress_io PkgConfig::UTF8PROC)
+bitpress_layer(families bitpress_containers)
+bitpress_layer(formats bitpress_families bitpress_codecs)
+bitpress_layer(source bitpress_formats bitpress_hub)
+bitpress_layer(plan bitpress_source)
+bitpress_layer(stream bitpress_plan)
+bitpress_layer(budget bitpress_stream)
+bitpress_layer(text bitpress_base PkgConfig::UTF8PROC)
 include(cmake/cuda.cmake)
-bitpress_layer(device bitpress_quant bitpress_cuda)
+bitpress_layer(device bitpress_codecs bitpress_cuda)
 # The compiler vectorizes the portable kernels. Unlike rounding, they need not agree to the last bit
 # between instruction sets.
 set_source_files_properties(src/device/cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
   "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")
 bitpress_layer(nn bitpress_device)
-bitpress_layer(models bitpress_nn bitpress_pipeline bitpress_text)
-bitpress_layer(evaluate bitpress_models)
-bitpress_layer(calibrate bitpress_models bitpress_budget)
-bitpress_layer(api bitpress_evaluate bitpress_calibrate)
+bitpress_layer(decoder bitpress_nn bitpress_source)
+bitpress_layer(engine bitpress_decoder bitpress_text)
+bitpress_layer(report bitpress_engine)
+bitpress_layer(calibrate bitpress_engine bitpress_budget)
+bitpress_layer(api bitpress_report bitpress_calibrate)
 target_compile_definitions(bitpress_base PRIVATE BITPRESS_VERSION="${PROJECT_VERSION}")
 add_library(bitpress::bitpress ALIAS bitpress_api)
 
@@ -91,9 +96,8 @@ add_executable(bitpress src/main.cpp)
 target_link_libraries(bitpress PRIVATE bitpress_cli)
 
 # Only these folders hold inner loops; the others build faster with less optimization.
-foreach(target bitpress_cli bitpress_io bitpress_plan bitpress_nn bitpress_models
-    bitpress_evaluate bitpress_calibrate bitpress_api)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+foreach(folder cli containers hub families plan nn decoder engine report calibrate api)
+  target_compile_options(bitpress_${folder} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
 if(SKBUILD)

@@ -7,10 +7,10 @@
 #include <random>
 
 #include "base/error.h"
+#include "codecs/sparsity.h"
 #include "device/cuda/library.h"
 #include "device/cuda/runtime.h"
 #include "device/device.h"
-#include "quant/sparsity.h"
 
 using namespace bitpress;
 

@@ -7,8 +7,8 @@
 #include "budget/plan_budget.h"
 #include "calibrate/calibrator.h"
 #include "calibrate/influence.h"
-#include "pipeline/execute.h"
 #include "plan/planners.h"
+#include "stream/execute.h"
 
 namespace bitpress {
 namespace {
@@ -64,12 +64,12 @@ Summary write(const std::string& model, const std::string& component, const fs::
       summary.fallbacks.insert(summary.fallbacks.end(), more.begin(), more.end());
     };
     std::optional<Calibrator> calibrator;
-    std::function<void(const Draft&)> prepare;
+    std::function<void(const PartialOutput&)> prepare;
     std::vector<Fallback> unplanned;
     if (plan.calibration) {
       add_fallbacks(calibrator.emplace(plan, options).planned_fallbacks());
       summary.calibration = calibrator->description();
-      prepare = [&](const Draft& draft) { unplanned = calibrator->run(draft); };
+      prepare = [&](const PartialOutput& draft) { unplanned = calibrator->run(draft); };
     }
     output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
     for (const std::string& warning : summary.warnings) warn(options, warning);

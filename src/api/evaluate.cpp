@@ -8,9 +8,9 @@
 #include "base/run.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
-#include "evaluate/report.h"
-#include "evaluate/statistics.h"
 #include "plan/budget_curve.h"
+#include "report/report.h"
+#include "report/statistics.h"
 
 namespace bitpress {
 namespace {

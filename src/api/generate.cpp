@@ -5,8 +5,8 @@
 #include "base/stopwatch.h"
 #include "base/strings.h"
 #include "bitpress/evaluate.h"
-#include "models/decoder.h"
-#include "models/sample_text.h"
+#include "engine/generator.h"
+#include "engine/sample_text.h"
 #include "text/tokenizer.h"
 
 namespace bitpress {
@@ -74,16 +74,16 @@ Generation run_generation(const std::string& name, const std::string& prompt,
     fail_usage("--max-tokens {} needs {} for the keys and values; lower it, or raise --memory",
                options.max_tokens, format_bytes(cache));
   }
-  Decoder decoder(
+  Generator generator(
       model, budget - std::min(budget, model.memory_bytes(capacity) + model.outline(0).bytes()));
-  decoder.start(1, capacity);
+  generator.start(1, capacity);
   const std::vector<int32_t> enders = special_tokens(model, "eos_token_id");
   Speller speller(tokenizer, result.prompt_ids);
   Random random(options.seed);
   bool warned = false;
   std::vector<int32_t> fresh = result.prompt_ids;
   while (result.prompt_ids.size() + result.token_ids.size() < capacity) {
-    fresh = draw_tokens(model, decoder.step(fresh), options.temperature, {&random, 1});
+    fresh = draw_tokens(model, generator.step(fresh), options.temperature, {&random, 1});
     result.ended = std::ranges::count(enders, fresh[0]) != 0;
     if (result.ended) break;
     result.token_ids.push_back(fresh[0]);

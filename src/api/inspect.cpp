@@ -4,9 +4,9 @@
 
 #include "api/tally.h"
 #include "base/run.h"
-#include "io/hub.h"
-#include "plan/expected_tensors.h"
+#include "hub/hub.h"
 #include "plan/runtimes.h"
+#include "source/expected_tensors.h"
 
 namespace bitpress {
 namespace {

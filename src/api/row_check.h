@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/matrices.h"
+#include "source/tensor_view.h"
 
 namespace bitpress {
 

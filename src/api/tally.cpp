@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "plan/expected_tensors.h"
 #include "plan/runtimes.h"
+#include "source/expected_tensors.h"
 
 namespace bitpress {
 namespace {
 
 PlannedTensor describe_job(const Job& job) {
   PlannedTensor tensor{job.layer.name, "copied", job.reason};
-  for (const Part& part : job.parts) tensor.output_bytes += part.bytes();
+  for (const Field& field : job.fields) tensor.output_bytes += field.bytes();
   if (job.action == Job::Action::Omit) {
     tensor.action = "omitted";
   } else if (job.action == Job::Action::Measure) {
@@ -61,8 +61,8 @@ void warn_of_growth(const Plan& plan, Summary& summary) {
   uint64_t slid = 0;
   for (const Job& job : plan.jobs) {
     if (!job.layer.sparsity) continue;
-    dense += dense_parts_of(job.layer)[0].bytes();
-    slid += job.parts[0].bytes();
+    dense += dense_fields_of(job.layer)[0].bytes();
+    slid += job.fields[0].bytes();
   }
   if (slid <= dense) return;
   summary.warnings.push_back(

@@ -7,10 +7,10 @@
 #include "base/strings.h"
 #include "base/thread_pool.h"
 #include "bitpress/inspect.h"
-#include "pipeline/reader.h"
-#include "plan/expected_tensors.h"
-#include "quant/cast.h"
-#include "quant/sparse_row.h"
+#include "codecs/cast.h"
+#include "codecs/sparse_row.h"
+#include "source/expected_tensors.h"
+#include "source/reader.h"
 
 namespace bitpress {
 namespace {

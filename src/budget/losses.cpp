@@ -6,9 +6,9 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
-#include "pipeline/reader.h"
-#include "pipeline/worker.h"
-#include "quant/cast.h"
+#include "codecs/cast.h"
+#include "source/reader.h"
+#include "stream/worker.h"
 
 namespace bitpress {
 namespace {

@@ -57,7 +57,7 @@ LayerSet::Option price(const LayerSet& set, const std::optional<Scheme>& scheme,
       layer.layout = format.layout(*layer.scheme, !scheme->symmetric);
     }
     counter.add(layer, job->role);
-    for (const Part& part : parts_of(layer)) option.bytes += part.bytes();
+    for (const Field& field : fields_of(layer)) option.bytes += field.bytes();
   }
   option.counted_bytes = counter.bytes();
   return option;

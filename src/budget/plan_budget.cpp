@@ -80,9 +80,9 @@ class Fitter {
     return budget_.size ? plan.output_bytes() : plan.count_bits().bytes();
   }
 
-  template <class Field>
-  auto total(const Mix& mix, Field field) const {
-    std::decay_t<std::invoke_result_t<Field, LayerSet::Option&>> sum = 0;
+  template <class Member>
+  auto total(const Mix& mix, Member field) const {
+    std::decay_t<std::invoke_result_t<Member, LayerSet::Option&>> sum = 0;
     for (size_t i = 0; i < mix.size(); ++i) sum += std::invoke(field, sets_[i].options[mix[i]]);
     return sum;
   }

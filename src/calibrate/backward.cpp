@@ -10,7 +10,7 @@
 #include "base/run.h"
 #include "calibrate/block.h"
 #include "calibrate/divergence.h"
-#include "models/decoder.h"
+#include "engine/generator.h"
 
 namespace bitpress {
 namespace {
@@ -77,7 +77,7 @@ void StepBack::each_batch(Ops& ops, const std::function<Var(const Batch&, const 
   }
 }
 
-void forward_and_back(const Model& model, const Sample& sample, const fs::path& folder,
+void forward_and_back(const Model& model, const CalibrationSet& sample, const fs::path& folder,
                       uint64_t seed, const RunOptions& run,
                       const std::function<void(const StepBack&)>& step_back) {
   Device& device = model.device();

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "calibrate/sample.h"
+#include "calibrate/calibration_set.h"
 
 // A backward pass through a whole model, one block at a time. The loss is that on tokens which the
 // model draws itself, so the gradients' covariance is twice the Fisher information.
@@ -25,8 +25,8 @@ struct StepBack {
 };
 
 // The files in `folder` have no names, so no kill leaves any.
-void forward_and_back(const Model& model, const Sample& sample, const std::filesystem::path& folder,
-                      uint64_t seed, const RunOptions& run,
+void forward_and_back(const Model& model, const CalibrationSet& sample,
+                      const std::filesystem::path& folder, uint64_t seed, const RunOptions& run,
                       const std::function<void(const StepBack&)>& step_back);
 
 }  // namespace bitpress

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "pipeline/sparse_strip.h"
-#include "quant/cast.h"
+#include "codecs/cast.h"
+#include "stream/sparse_strip.h"
 
 namespace bitpress {
 
@@ -65,9 +65,9 @@ Block::Block(const Model& model, size_t index, const std::map<std::string, const
 
   std::map<std::shared_ptr<void>, size_t> inputs;
   Var midpoint;
-  const auto see = [&](const Pass::Sight& sight) {
-    const size_t input = inputs.emplace(sight.input.value().owner, inputs.size()).first->second;
-    if (targets.contains(sight.module)) visits.push_back({sight.module, input, !midpoint});
+  const auto see = [&](const Pass::LayerInput& seen) {
+    const size_t input = inputs.emplace(seen.input.value().owner, inputs.size()).first->second;
+    if (targets.contains(seen.module)) calls.push_back({seen.module, input, !midpoint});
   };
   Ops ops(shape_device());
   Weights outline = model.outline(index);
@@ -92,7 +92,8 @@ void Block::use(const std::string& module, const Var& weight) {
   linear.weight = weight;
   linear.scheme = targets.at(module).job->layer.scheme;
   linear.input_scale = 0;
-  if (std::ranges::find(visits, module, &Visit::module)->is_in_first_half) ours.midpoints.clear();
+  if (std::ranges::find(calls, module, &LayerCall::module)->is_in_first_half)
+    ours.midpoints.clear();
 }
 
 void Block::keep(const std::string& module, Fitted fitted) {

@@ -6,7 +6,7 @@
 
 #include "calibrate/hidden_states.h"
 #include "calibrate/sensitivity.h"
-#include "models/model.h"
+#include "engine/model.h"
 #include "plan/plan.h"
 
 namespace bitpress {
@@ -54,7 +54,7 @@ class Block {
   enum class From { Start, Midpoint };
 
   // A linear layer as the block reaches it.
-  struct Visit {
+  struct LayerCall {
     std::string module;
     size_t input;  // the same number for layers that read the same one
     bool is_in_first_half;
@@ -77,7 +77,7 @@ class Block {
   Side source, ours;
   const HiddenStates& wanted;  // the source's outputs
   std::map<std::string, Target> targets;
-  std::vector<Visit> visits;  // of the targets
+  std::vector<LayerCall> calls;  // of the targets
   const Sensitivity* sensitivity = nullptr;
   std::function<void()> on_batch;  // may throw, to stop the work
 };

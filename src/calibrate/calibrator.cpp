@@ -175,10 +175,10 @@ void Calibrator::start(const fs::path& scratch) const {
   if (distiller_) distiller_->start(scratch, settings_.seed, run_);
 }
 
-void Calibrator::do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
-                          Counts& fallbacks) const {
+void Calibrator::do_block(size_t index, const PartialOutput& output,
+                          const std::function<void()>& on_batch, Counts& fallbacks) const {
   const auto states = [&](std::string_view side, size_t block) {
-    return HiddenStates(*device_, states_file(draft.scratch, side, block), shape_, block > index);
+    return HiddenStates(*device_, states_file(output.scratch, side, block), shape_, block > index);
   };
   const Method* method = method_of(plan_);
   const HiddenStates source_inputs = states("source", index);
@@ -186,36 +186,35 @@ void Calibrator::do_block(size_t index, const Draft& draft, const std::function<
   HiddenStates wanted = states("source", index + 1);
   Block block(model_, index, layers_[index], source_inputs, our_inputs, wanted);
   block.on_batch = on_batch;
-  const std::optional<Sensitivity> weighed = sensitivity(draft.scratch);
+  const std::optional<Sensitivity> weighed = sensitivity(output.scratch);
   if (weighed) block.sensitivity = &*weighed;
 
   std::map<std::string, float> largest;
-  run_all(block, block.source, wanted, [&](const Pass::Sight& sight) {
-    if (!cache_scales_[index].contains(sight.module)) return;
-    largest[sight.module] =
-        std::max(largest[sight.module], largest_in(*device_, sight.input.value()));
+  run_all(block, block.source, wanted, [&](const Pass::LayerInput& seen) {
+    if (!cache_scales_[index].contains(seen.module)) return;
+    largest[seen.module] = std::max(largest[seen.module], largest_in(*device_, seen.input.value()));
   });
 
   for (const auto& [name, job] : cache_scales_[index])
-    draft.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
+    output.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
   if (method == nullptr) return;
 
   if (!block.targets.empty()) method->fit(block, settings_);
   for (const auto& [module, target] : block.targets) {
     if (target.fitted.values) {
-      draft.write(*target.job, to_prepared(*device_, target));
+      output.write(*target.job, to_prepared(*device_, target));
     } else {
       ++fallbacks[target.fallback];
     }
   }
-  if (distiller_) distiller_->keep(block, draft.scratch);
+  if (distiller_) distiller_->keep(block, output.scratch);
   if (index + 1 == blocks_) return;
   HiddenStates our_outputs = states("ours", index + 1);
   run_all(block, block.ours, our_outputs);
 }
 
-std::vector<Fallback> Calibrator::run(const Draft& draft) {
-  const fs::path record = draft.scratch / kProgressFile;
+std::vector<Fallback> Calibrator::run(const PartialOutput& output) {
+  const fs::path record = output.scratch / kProgressFile;
   size_t done = 0;
   Counts counts;
   const Json progress = Json::parse(fs::exists(record) ? read_file(record) : "", nullptr, false);
@@ -224,21 +223,21 @@ std::vector<Fallback> Calibrator::run(const Draft& draft) {
     for (const auto& item : member(progress, "fallbacks").items())
       counts[item.key()] = item.value();
   } else {
-    start(draft.scratch);
+    start(output.scratch);
   }
 
   Meter meter(run_, "calibrating", blocks_, "blocks", done);
   for (size_t index = done; index < blocks_; ++index) {
     do_block(
-        index, draft, [&] { meter.advance(0); }, counts);
-    draft.sync();
+        index, output, [&] { meter.advance(0); }, counts);
+    output.sync();
     replace_file(record, Json{{"blocks", index + 1}, {"fallbacks", counts}}.dump());
-    File(draft.scratch, File::Mode::Read).sync();
+    File(output.scratch, File::Mode::Read).sync();
     for (const std::string_view side : {"source", "ours"})
-      fs::remove(states_file(draft.scratch, side, index));
+      fs::remove(states_file(output.scratch, side, index));
     meter.advance(1);
   }
-  if (distiller_) distiller_->run(draft, run_);
+  if (distiller_) distiller_->run(output, run_);
   std::vector<Fallback> fallbacks;
   for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
   return fallbacks;

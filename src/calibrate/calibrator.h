@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "calibrate/block.h"
+#include "calibrate/calibration_set.h"
 #include "calibrate/distiller.h"
-#include "calibrate/sample.h"
-#include "pipeline/execute.h"
+#include "stream/execute.h"
 
 namespace bitpress {
 
@@ -26,17 +26,17 @@ class Calibrator {
   // Those that are known before the work.
   std::vector<Fallback> planned_fallbacks() const;
   // Goes on after the last block that an earlier run finished. Gives the other fallbacks.
-  std::vector<Fallback> run(const Draft& draft);
+  std::vector<Fallback> run(const PartialOutput& output);
 
  private:
-  using Jobs = Student::Jobs;
+  using Jobs = ScaleStore::Jobs;
   using Counts = std::map<std::string, uint64_t>;
 
   void assign_jobs();
   // Nothing unless the method uses it.
   std::optional<Sensitivity> sensitivity(const std::filesystem::path& scratch) const;
   void start(const std::filesystem::path& scratch) const;
-  void do_block(size_t index, const Draft& draft, const std::function<void()>& on_batch,
+  void do_block(size_t index, const PartialOutput& output, const std::function<void()>& on_batch,
                 Counts& fallbacks) const;
   Fallback fallback(const std::string& reason, uint64_t count) const;
 
@@ -45,7 +45,7 @@ class Calibrator {
   const RunOptions& run_;
   std::unique_ptr<Device> device_;
   Model model_;
-  Sample sample_;
+  CalibrationSet sample_;
   HiddenStates::Shape shape_;
   std::vector<Jobs> layers_, cache_scales_;  // of each block
   std::optional<Distiller> distiller_;

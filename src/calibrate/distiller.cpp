@@ -21,7 +21,7 @@ constexpr const char* kFixedFile = "student.bin";
 // The state is followed by the number of steps that led to it.
 constexpr const char* kStateFile = "student-state.bin";
 constexpr const char* kNextStateFile = "student-state.next";
-constexpr const char* kTrailFile = "student-inputs.f32";
+constexpr const char* kActivationsFile = "student-inputs.f32";
 
 }  // namespace
 
@@ -30,10 +30,10 @@ class Distiller::Session {
  public:
   Session(const Distiller& owner, const fs::path& folder, Meter& meter)
       : model_(owner.model_),
-        student_(owner.student_),
+        store_(owner.store_),
         shape_(owner.sample_.shape()),
         fixed_(folder / kFixedFile, File::Mode::Read),
-        trail_(folder / kTrailFile, File::Mode::Write),
+        activations_(folder / kActivationsFile, File::Mode::Write),
         meter_(meter) {}
 
   // Leaves each block's inputs in the trail.
@@ -42,8 +42,8 @@ class Distiller::Session {
     Tensor states = model_.embed(window, {1, window.size()});
     Tensor source = model_.device().copy_of(states);
     for (size_t block = 0; block < model_.blocks(); ++block) {
-      write_tensor(model_.device(), trail_, trail_offset(block), states);
-      states = run_block(ops, block, student_.load(block, fixed_, state, false), states).value();
+      write_tensor(model_.device(), activations_, activations_offset(block), states);
+      states = run_block(ops, block, store_.load(block, fixed_, state, false), states).value();
       source = run_block(ops, block, {}, source).value();
     }
     return divergence(model_, source, states);
@@ -54,31 +54,32 @@ class Distiller::Session {
     Ops ops(device, Precision::Fast);
     Tensor gradient = forward(window, &state).gradient;
     for (size_t block = model_.blocks(); block-- > 0;) {
-      const Student::Layers layers = student_.load(block, fixed_, &state, true);
-      const Var input(
-          read_tensor(device, trail_, trail_offset(block), gradient.rows, gradient.cols), true);
+      const ScaleStore::Layers layers = store_.load(block, fixed_, &state, true);
+      const Var input(read_tensor(device, activations_, activations_offset(block), gradient.rows,
+                                  gradient.cols),
+                      true);
       ops.backward(run_block(ops, block, layers, input), gradient);
       gradient = input.take_gradient();
       for (const auto& [module, layer] : layers) refine(layer, rate);
-      student_.save(block, layers, next_state);
+      store_.save(block, layers, next_state);
     }
   }
 
-  void write(const File& state, const Draft& draft) const {
+  void write(const File& state, const PartialOutput& output) const {
     for (size_t block = 0; block < model_.blocks(); ++block) {
-      for (const auto& [module, layer] : student_.load(block, fixed_, &state, false)) {
-        const Tensor scales = model_.device().copy_of(layer.part(Student::Loaded::kScales));
+      for (const auto& [module, layer] : store_.load(block, fixed_, &state, false)) {
+        const Tensor scales = model_.device().copy_of(layer.part(ScaleStore::Loaded::kScales));
         const Target target{.job = layer.job, .fitted = {layer.weight.value(), scales, layer.lows}};
-        draft.write(*layer.job, to_prepared(model_.device(), target));
+        output.write(*layer.job, to_prepared(model_.device(), target));
       }
       meter_.advance(0);
     }
   }
 
  private:
-  uint64_t trail_offset(size_t block) const { return block * shape_.sequence_bytes(); }
+  uint64_t activations_offset(size_t block) const { return block * shape_.sequence_bytes(); }
 
-  Var run_block(Ops& ops, size_t block, const Student::Layers& layers, const Var& input) const {
+  Var run_block(Ops& ops, size_t block, const ScaleStore::Layers& layers, const Var& input) const {
     meter_.advance(0);
     std::map<std::string, Var> replaced;
     for (const auto& [module, layer] : layers) replaced[module] = layer.weight;
@@ -86,8 +87,8 @@ class Distiller::Session {
     return model_.run_block(block, {ops, weights, {1, input.rows()}}, input);
   }
 
-  void refine(const Student::Loaded& layer, float rate) const {
-    using enum Student::Loaded::Part;
+  void refine(const ScaleStore::Loaded& layer, float rate) const {
+    using enum ScaleStore::Loaded::Field;
     const Tensor gradient = layer.weight.take_gradient();
     if (!gradient) return;
     const kernels::Grid grid = grid_of(layer.job->layer);
@@ -103,21 +104,21 @@ class Distiller::Session {
   }
 
   const Model& model_;
-  const Student& student_;
+  const ScaleStore& store_;
   HiddenStates::Shape shape_;
-  File fixed_, trail_;
+  File fixed_, activations_;
   Meter& meter_;
 };
 
-Distiller::Distiller(const Model& model, const std::vector<Student::Jobs>& blocks,
-                     const Sample& sample)
-    : model_(model), student_(model, blocks), sample_(sample) {}
+Distiller::Distiller(const Model& model, const std::vector<ScaleStore::Jobs>& blocks,
+                     const CalibrationSet& sample)
+    : model_(model), store_(model, blocks), sample_(sample) {}
 
-bool Distiller::has_work() const { return !student_.is_empty() && sample_.shape().sequences > 1; }
+bool Distiller::has_work() const { return !store_.is_empty() && sample_.shape().sequences > 1; }
 
 uint64_t Distiller::disk_bytes() const {
   const HiddenStates::Shape& shape = sample_.shape();
-  return student_.fixed_bytes() + 2 * student_.state_bytes() +
+  return store_.fixed_bytes() + 2 * store_.state_bytes() +
          model_.blocks() * shape.sequence_bytes() +
          (shape.sequences + held_out(shape.sequences)) * shape.length * sizeof(int32_t);
 }
@@ -134,16 +135,16 @@ void Distiller::start(const fs::path& folder, uint64_t seed, const RunOptions& r
     text.write(i * window.size_bytes(), window.data(), window.size_bytes());
   }
   text.sync();
-  File(folder / kFixedFile, File::Mode::Write).allocate(student_.fixed_bytes());
-  File(folder / kStateFile, File::Mode::Write).allocate(student_.state_bytes() + sizeof(uint64_t));
+  File(folder / kFixedFile, File::Mode::Write).allocate(store_.fixed_bytes());
+  File(folder / kStateFile, File::Mode::Write).allocate(store_.state_bytes() + sizeof(uint64_t));
 }
 
 void Distiller::keep(const Block& block, const fs::path& folder) const {
   const File fixed(folder / kFixedFile, File::Mode::Update);
   const File state(folder / kStateFile, File::Mode::Update);
-  fixed.require_size(student_.fixed_bytes());
-  state.require_size(student_.state_bytes() + sizeof(uint64_t));
-  student_.keep(block, fixed, state);
+  fixed.require_size(store_.fixed_bytes());
+  state.require_size(store_.state_bytes() + sizeof(uint64_t));
+  store_.keep(block, fixed, state);
   fixed.sync();
   state.sync();
 }
@@ -159,28 +160,28 @@ Windows Distiller::fresh_text(size_t count, uint64_t seed, RunOptions run) const
   return own_windows(model_, count, shape.length, other_seed, run);
 }
 
-void Distiller::run(const Draft& draft, const RunOptions& run) const {
+void Distiller::run(const PartialOutput& output, const RunOptions& run) const {
   const size_t steps = sample_.shape().sequences;
   const size_t length = sample_.shape().length;
   Windows text{std::vector<int32_t>((steps + held_out(steps)) * length), length};
-  File(draft.scratch / kTextFile, File::Mode::Read)
+  File(output.scratch / kTextFile, File::Mode::Read)
       .read(0, text.ids.data(), text.ids.size() * sizeof(int32_t));
 
-  const fs::path saved = draft.scratch / kStateFile;
+  const fs::path saved = output.scratch / kStateFile;
   uint64_t done = 0;
-  File(saved, File::Mode::Read).read(student_.state_bytes(), &done, sizeof done);
+  File(saved, File::Mode::Read).read(store_.state_bytes(), &done, sizeof done);
   Meter meter(run, "distilling", steps, "windows", done);
-  const Session session(*this, draft.scratch, meter);
+  const Session session(*this, output.scratch, meter);
   while (done < steps) {
     const File last(saved, File::Mode::Read);
-    const File next(draft.scratch / kNextStateFile, File::Mode::Write);
+    const File next(output.scratch / kNextStateFile, File::Mode::Write);
     for (size_t i = 0; i < kStepsPerSave && done < steps; ++i, ++done) {
       const double pace = 1 - static_cast<double>(done) / steps;
       session.step(text.range(done, 1), i == 0 ? last : next, next,
                    adam_rate(static_cast<int>(done + 1), pace * kDistilRate));
       meter.advance(1);
     }
-    next.write(student_.state_bytes(), &done, sizeof done);
+    next.write(store_.state_bytes(), &done, sizeof done);
     next.sync();
     fs::rename(next.path(), saved);
   }
@@ -191,7 +192,7 @@ void Distiller::run(const Draft& draft, const RunOptions& run) const {
     const Window unseen = text.range(i, 1);
     gain += session.forward(unseen, nullptr).kl - session.forward(unseen, &tuned).kl;
   }
-  if (gain > 0) session.write(tuned, draft);
+  if (gain > 0) session.write(tuned, output);
 }
 
 }  // namespace bitpress

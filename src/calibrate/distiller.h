@@ -1,8 +1,8 @@
 #pragma once
 
-#include "calibrate/sample.h"
-#include "calibrate/student.h"
-#include "pipeline/execute.h"
+#include "calibrate/calibration_set.h"
+#include "calibrate/scale_store.h"
+#include "stream/execute.h"
 
 namespace bitpress {
 
@@ -10,7 +10,8 @@ namespace bitpress {
 // one window forward and back, a block at a time, so memory does not grow with the model's depth.
 class Distiller {
  public:
-  Distiller(const Model& model, const std::vector<Student::Jobs>& blocks, const Sample& sample);
+  Distiller(const Model& model, const std::vector<ScaleStore::Jobs>& blocks,
+            const CalibrationSet& sample);
 
   bool has_work() const;
   uint64_t disk_bytes() const;
@@ -20,7 +21,7 @@ class Distiller {
   void keep(const Block& block, const std::filesystem::path& folder) const;
   // Goes on from the last state that an earlier run saved. Writes the layers again if they now do
   // better on windows that no step has seen.
-  void run(const Draft& draft, const RunOptions& run) const;
+  void run(const PartialOutput& output, const RunOptions& run) const;
 
  private:
   class Session;
@@ -28,8 +29,8 @@ class Distiller {
   Windows fresh_text(size_t count, uint64_t seed, RunOptions run) const;
 
   const Model& model_;
-  Student student_;
-  const Sample& sample_;
+  ScaleStore store_;
+  const CalibrationSet& sample_;
 };
 
 }  // namespace bitpress

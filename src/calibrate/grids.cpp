@@ -3,8 +3,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "pipeline/sparse_strip.h"
-#include "quant/cast.h"
+#include "codecs/cast.h"
+#include "stream/sparse_strip.h"
 
 namespace bitpress {
 
@@ -34,9 +34,9 @@ Fitted plain_steps(Device& device, const Job& job, const Tensor& weights) {
           .lows = device.from_host(lows, tile.groups)};
 }
 
-Prepared to_prepared(Device& device, const Target& target) {
+LayerResult to_prepared(Device& device, const Target& target) {
   const Layer& layer = target.job->layer;
-  Prepared prepared;
+  LayerResult prepared;
   std::vector<float> values = device.to_host(target.fitted.values);
   if (!std::isfinite(max_magnitude(values.data(), values.size()))) fail_not_finite(*target.job);
   if (!target.fitted.scales) {

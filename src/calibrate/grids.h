@@ -1,7 +1,7 @@
 #pragma once
 
 #include "calibrate/block.h"
-#include "pipeline/worker.h"
+#include "stream/worker.h"
 
 // Between the device's grids and the formats' tiles.
 
@@ -13,6 +13,6 @@ kernels::Grid grid_of(const Layer& layer);
 Fitted plain_steps(Device& device, const Job& job, const Tensor& weights);
 
 // What the pipeline writes for a target.
-Prepared to_prepared(Device& device, const Target& target);
+LayerResult to_prepared(Device& device, const Target& target);
 
 }  // namespace bitpress

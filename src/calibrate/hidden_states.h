@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "base/file.h"
 #include "device/device.h"
-#include "io/file.h"
 
 namespace bitpress {
 

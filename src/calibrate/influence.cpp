@@ -10,13 +10,13 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "base/user_cache.h"
 #include "calibrate/algebra.h"
 #include "calibrate/backward.h"
+#include "calibrate/calibration_set.h"
 #include "calibrate/methods.h"
-#include "calibrate/sample.h"
-#include "io/fingerprint.h"
-#include "io/user_cache.h"
-#include "models/decoder.h"
+#include "containers/fingerprint.h"
+#include "engine/generator.h"
 
 namespace bitpress {
 namespace {
@@ -94,7 +94,7 @@ Influence measure_influence(const Source& source, const Calibration& settings,
                             Model::Footprint later_work, const RunOptions& run) {
   const std::unique_ptr<Device> device = open_device(run);
   const Model model(source, *device);
-  const Sample sample(model, settings, later_work, run);
+  const CalibrationSet sample(model, settings, later_work, run);
   if (!model.has_head()) return {};
   const HiddenStates::Shape shape = measured_part(sample.shape());
   model.reserve({batches_of(shape)[0].size() * shape.length, 3, 6, 3}, "lower --context, or ");

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "budget/losses.h"
-#include "models/model.h"
+#include "engine/model.h"
 #include "plan/calibration.h"
 
 namespace bitpress {

@@ -79,23 +79,23 @@ Fitted fit_layer(const Block& block, const std::string& module, const Tensor& wa
 
 }  // namespace
 
-void fit_each_layer(Block& block, Statistics statistics, Curvature::Order order,
-                    const RowFit& fit) {
-  each_site(block, statistics, [&](const Site& site) {
-    const std::optional<Curvature> curvature = Curvature::of(block.device(), site, order);
-    for (size_t i = 0; i < site.modules.size(); ++i) {
-      const std::string& module = site.modules[i];
+void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, const RowFit& fit) {
+  each_input(block, statistics, [&](const InputStatistics& statistics) {
+    const std::optional<Hessian> hessian = Hessian::of(block.device(), statistics, order);
+    for (size_t i = 0; i < statistics.modules.size(); ++i) {
+      const std::string& module = statistics.modules[i];
       Target& target = block.targets.at(module);
-      if (!curvature) {
+      if (!hessian) {
         target.fallback = "its inputs' Hessian is singular, even with damping";
         continue;
       }
-      const Tensor wanted =
-          site.drifts.empty() ? target.source : curvature->corrected(target.source, site.drifts[i]);
+      const Tensor wanted = statistics.drifts.empty()
+                                ? target.source
+                                : hessian->corrected(target.source, statistics.drifts[i]);
       const Tensor pruned = target.has_zeros ? target.source : Tensor();
       block.keep(module, fit_layer(block, module, wanted, pruned,
                                    [&](const Tensor& rows, const Tensor& zeros) {
-                                     return fit(target, rows, zeros, *curvature);
+                                     return fit(target, rows, zeros, *hessian);
                                    }));
     }
   });

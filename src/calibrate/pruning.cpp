@@ -5,7 +5,7 @@
 
 #include "calibrate/layer_fit.h"
 #include "calibrate/methods.h"
-#include "pipeline/sparse_strip.h"
+#include "stream/sparse_strip.h"
 
 namespace bitpress {
 namespace {
@@ -33,23 +33,23 @@ Tensor prune_by_inputs(Device& device, const Target& target, const std::vector<f
 void prune_in_order(Block& block, Statistics statistics) {
   Device& device = block.device();
   const auto fit = [&](const Target& target, const Tensor& wanted, const Tensor& pruned,
-                       const Curvature& curvature) {
+                       const Hessian& hessian) {
     const size_t run = target.job->layer.sparsity->run;
     const Tensor costs = device.allocate(64 / run * run, wanted.rows);
-    return Fitted{curvature.sweep(
+    return Fitted{hessian.sweep(
         wanted, pruned, costs.rows, [&](const kernels::SweepPanel& panel, size_t /*first*/) {
           device.run(kernels::ColumnStrip::count(costs), kernels::PruneInOrder{panel, costs, run});
         })};
   };
-  fit_each_layer(block, statistics, Curvature::Order::AsStored, fit);
+  fit_each_layer(block, statistics, Hessian::Order::AsStored, fit);
 }
 
 }  // namespace
 
 void wanda(Block& block, const Calibration& /*settings*/) {
-  each_site(block, Statistics::Squares, [&](const Site& site) {
-    const std::vector<float> squares = block.device().to_host(site.squares);
-    for (const std::string& module : site.modules)
+  each_input(block, Statistics::Squares, [&](const InputStatistics& statistics) {
+    const std::vector<float> squares = block.device().to_host(statistics.squares);
+    for (const std::string& module : statistics.modules)
       block.keep(module, {prune_by_inputs(block.device(), block.targets.at(module), squares)});
   });
 }

@@ -5,7 +5,7 @@
 #include "base/strings.h"
 #include "calibrate/algebra.h"
 #include "calibrate/block.h"
-#include "calibrate/curvature.h"
+#include "calibrate/hessian.h"
 #include "calibrate/tensor_file.h"
 
 namespace bitpress {
@@ -77,7 +77,8 @@ void Sensitivity::go_back(const StepBack& step) const {
   }
 }
 
-void Sensitivity::measure(const Sample& sample, uint64_t seed, const RunOptions& run) const {
+void Sensitivity::measure(const CalibrationSet& sample, uint64_t seed,
+                          const RunOptions& run) const {
   fs::create_directories(folder_);
   forward_and_back(model_, sample, folder_, seed, run,
                    [this](const StepBack& step) { go_back(step); });

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "calibrate/backward.h"
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace bitpress {
 
@@ -21,7 +21,7 @@ class Sensitivity {
 
   uint64_t disk_bytes(const HiddenStates::Shape& shape) const;
   // Takes the first sequences of some text through the whole source, and back.
-  void measure(const Sample& sample, uint64_t seed, const RunOptions& run) const;
+  void measure(const CalibrationSet& sample, uint64_t seed, const RunOptions& run) const;
   // [outputs, outputs], or empty for a layer that is not measured.
   Tensor of(size_t block, const std::string& module) const;
 

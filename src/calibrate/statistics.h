@@ -8,7 +8,7 @@ namespace bitpress {
 
 // Layers that read the same input, and sums over the tokens that they read. X is that input on our
 // side, a row for each token.
-struct Site {
+struct InputStatistics {
   std::vector<std::string> modules;  // those that are targets
   size_t tokens = 0;
   Tensor squares;  // [1, inputs]: the diagonal of X'X
@@ -24,7 +24,8 @@ enum class Statistics {
   Drifts,  // and the Gram matrix, after `fit` has been called for the block's earlier layers
 };
 
-// Calls `fit` for each site that text reaches.
-void each_site(Block& block, Statistics wanted, const std::function<void(const Site&)>& fit);
+// Calls `fit` for each statistics that text reaches.
+void each_input(Block& block, Statistics wanted,
+                const std::function<void(const InputStatistics&)>& fit);
 
 }  // namespace bitpress

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "base/file.h"
 #include "device/device.h"
-#include "io/file.h"
 
 // A device's tensors in scratch files, as bare floats.
 

@@ -5,12 +5,12 @@
 #include <map>
 #include <mutex>
 
-#include "quant/cast.h"
+#include "codecs/cast.h"
 
 namespace bitpress {
 namespace {
 
-struct BytePart {
+struct ByteField {
   enum Index { kWeights, kScales, kZeros };
 };
 
@@ -18,7 +18,7 @@ class ByteRowsLayout : public Layout {
  public:
   explicit ByteRowsLayout(std::string scale_suffix) : scale_suffix_(std::move(scale_suffix)) {}
 
-  std::vector<Part> parts(const Layer& layer) const override {
+  std::vector<Field> fields(const Layer& layer) const override {
     const Scheme& scheme = *layer.scheme;
     Shape scales = layer.shape;
     scales.back() = scheme.groups(layer.cols);
@@ -27,32 +27,34 @@ class ByteRowsLayout : public Layout {
     if (scheme.block_rows == kAllRows) scales = {1};
 
     const DType codes = scheme.number == Number::Fp8 ? DType::F8E4M3 : DType::I8;
-    std::vector<Part> parts{row_major_part({layer.name, codes, layer.shape}),
-                            row_major_part({layer.name + scale_suffix_, scheme.scale_dtype, scales},
-                                           scheme.block_rows)};
+    std::vector<Field> fields{
+        row_major_field({layer.name, codes, layer.shape}),
+        row_major_field({layer.name + scale_suffix_, scheme.scale_dtype, scales},
+                        scheme.block_rows)};
     if (!scheme.symmetric) {
-      parts.push_back(
-          row_major_part({layer.name + "_zero_point", DType::I8, scales}, scheme.block_rows));
+      fields.push_back(
+          row_major_field({layer.name + "_zero_point", DType::I8, scales}, scheme.block_rows));
     }
-    return parts;
+    return fields;
   }
 
   void pack(const Layer& /*layer*/, const Tile& tile, size_t row, Strip& strip) const override {
     for (size_t r = 0; r < tile.rows; ++r) {
-      std::memcpy(strip.at(BytePart::kWeights, row + r), tile.row(r), tile.cols);
+      std::memcpy(strip.at(ByteField::kWeights, row + r), tile.row(r), tile.cols);
       narrow(&tile.scales[r * tile.groups], tile.scheme.scale_dtype,
-             strip.at(BytePart::kScales, row + r), tile.groups);
+             strip.at(ByteField::kScales, row + r), tile.groups);
     }
   }
 
   void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
     std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
     for (size_t r = 0; r < tile.rows; ++r) {
-      std::memcpy(tile.row(r), strip.at(BytePart::kWeights, row + r), tile.cols);
-      widen(strip.at(BytePart::kScales, row + r), tile.scheme.scale_dtype,
+      std::memcpy(tile.row(r), strip.at(ByteField::kWeights, row + r), tile.cols);
+      widen(strip.at(ByteField::kScales, row + r), tile.scheme.scale_dtype,
             &tile.scales[r * tile.groups], tile.groups);
       if (!tile.scheme.symmetric) {
-        std::memcpy(&tile.zeros[r * tile.groups], strip.at(BytePart::kZeros, row + r), tile.groups);
+        std::memcpy(&tile.zeros[r * tile.groups], strip.at(ByteField::kZeros, row + r),
+                    tile.groups);
       }
     }
   }

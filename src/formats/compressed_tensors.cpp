@@ -4,10 +4,10 @@
 #include <array>
 
 #include "base/error.h"
+#include "codecs/pack.h"
 #include "formats/byte_rows_layout.h"
 #include "formats/compressed_tensors_config.h"
 #include "formats/packed_rows_layout.h"
-#include "quant/pack.h"
 
 namespace bitpress {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "codecs/cast.h"
 #include "formats/byte_rows_layout.h"
-#include "quant/cast.h"
 
 namespace bitpress {
 
@@ -62,12 +62,6 @@ Support marlin_support(const Scheme& scheme) {
   const int size = scheme.group_size;
   if (size == kPerRow || size == 32 || size == 64 || size == 128) return {};
   return {Support::Level::No, "its kernels take groups of 32, 64 or 128, or whole rows"};
-}
-
-std::string experts_of(const std::string& module) {
-  constexpr std::string_view kSegment = ".experts";
-  const size_t at = (module + ".").find(std::string(kSegment) + ".");
-  return at == std::string::npos ? "" : module.substr(0, at + kSegment.size());
 }
 
 void fail_misfit(const StoredTensor& tensor, const Scheme& scheme) {

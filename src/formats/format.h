@@ -7,9 +7,10 @@
 #include <vector>
 
 #include "base/json.h"
+#include "containers/checkpoint.h"
+#include "families/roles.h"
 #include "formats/layout.h"
 #include "formats/recipe.h"
-#include "io/checkpoint.h"
 
 namespace bitpress {
 
@@ -57,9 +58,6 @@ struct Contents {
   bool fp8_kv_cache = false;
 };
 
-// "model.layers.3.mlp.experts" for any module of that layer's experts, else "".
-std::string experts_of(const std::string& module);
-
 // Whether a runtime takes a layer, as far as the format and the scheme decide.
 struct Support {
   enum class Level { Yes, WithCare, No };
@@ -74,8 +72,6 @@ Support marlin_support(const Scheme& scheme);
 // A kind of checkpoint. Formats have no state. One that is only read leaves out the second half.
 class Format {
  public:
-  enum class Scope { Linears, LinearsAndMtp, AllMatrices };
-
   struct Traits {
     std::string_view name;
     bool writable = false;
@@ -84,6 +80,7 @@ class Format {
     bool has_modules = true;
     Scope scope = Scope::Linears;  // what is compressed by default
     Scheme scheme;                 // the default
+    const Container* container = &safetensors_container();
   };
 
   explicit Format(Traits traits) : traits_(traits) {}

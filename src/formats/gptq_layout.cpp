@@ -4,31 +4,31 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "quant/cast.h"
-#include "quant/pack.h"
+#include "codecs/cast.h"
+#include "codecs/pack.h"
 
 namespace bitpress {
 namespace {
 
-struct GptqPart {
+struct GptqField {
   enum Index { kWeights, kZeros, kScales, kGroupIndex };
 };
 
-std::vector<Part> zeros_and_scales(const Layer& layer, Part weights) {
+std::vector<Field> zeros_and_scales(const Layer& layer, Field weights) {
   const Scheme& scheme = *layer.scheme;
   const size_t groups = scheme.groups(layer.cols);
   const size_t zero_words = packed_bytes(layer.rows, scheme.bits) / 4;
   return {std::move(weights),
-          transposed_part({layer.module() + ".qzeros", DType::I32, {groups, zero_words}}, kTileRows,
-                          packed_bytes(kTileRows, scheme.bits)),
-          transposed_part({layer.module() + ".scales", scheme.scale_dtype, {groups, layer.rows}}, 1,
-                          dtype_bytes(scheme.scale_dtype))};
+          transposed_field({layer.module() + ".qzeros", DType::I32, {groups, zero_words}},
+                           kTileRows, packed_bytes(kTileRows, scheme.bits)),
+          transposed_field({layer.module() + ".scales", scheme.scale_dtype, {groups, layer.rows}},
+                           1, dtype_bytes(scheme.scale_dtype))};
 }
 
 void unpack_scales(const Strip& strip, size_t row, Tile& tile) {
   std::vector<float> column(tile.rows);
   for (size_t g = 0; g < tile.groups; ++g) {
-    widen(strip.at(GptqPart::kScales, row) + g * strip.stride(GptqPart::kScales),
+    widen(strip.at(GptqField::kScales, row) + g * strip.stride(GptqField::kScales),
           tile.scheme.scale_dtype, column.data(), tile.rows);
     for (size_t r = 0; r < tile.rows; ++r) tile.scales[r * tile.groups + g] = column[r];
   }
@@ -38,14 +38,14 @@ class GptqLayout : public Layout {
  public:
   GptqLayout(Zeros zeros, bool with_group_index) : zeros_(zeros), indexed_(with_group_index) {}
 
-  std::vector<Part> parts(const Layer& layer) const override {
+  std::vector<Field> fields(const Layer& layer) const override {
     const size_t words = packed_bytes(layer.cols, layer.scheme->bits) / 4;
-    std::vector<Part> parts = zeros_and_scales(
+    std::vector<Field> fields = zeros_and_scales(
         layer,
-        transposed_part({layer.module() + ".qweight", DType::I32, {words, layer.rows}}, 1, 4));
+        transposed_field({layer.module() + ".qweight", DType::I32, {words, layer.rows}}, 1, 4));
     if (indexed_)
-      parts.push_back(whole_part({layer.module() + ".g_idx", DType::I32, {layer.cols}}));
-    return parts;
+      fields.push_back(whole_field({layer.module() + ".g_idx", DType::I32, {layer.cols}}));
+    return fields;
   }
 
   void pack(const Layer& /*layer*/, const Tile& tile, size_t row, Strip& strip) const override {
@@ -56,27 +56,27 @@ class GptqLayout : public Layout {
     packed.resize(tile.rows * stride);
     for (size_t r = 0; r < tile.rows; ++r)
       pack_codes(tile.row(r), tile.cols, bits, &packed[r * stride]);
-    transpose_words(packed.data(), stride, strip.at(GptqPart::kWeights, row),
-                    strip.stride(GptqPart::kWeights), tile.rows, row_bytes / 4);
+    transpose_words(packed.data(), stride, strip.at(GptqField::kWeights, row),
+                    strip.stride(GptqField::kWeights), tile.rows, row_bytes / 4);
 
     std::vector<float> scales(tile.groups * tile.rows);
     transpose_words(tile.scales.data(), tile.groups * 4, scales.data(), tile.rows * 4, tile.rows,
                     tile.groups);
     std::vector<int8_t> zeros(tile.rows);
-    std::byte* const scales_out = strip.at(GptqPart::kScales, row);
-    std::byte* const zeros_out = strip.at(GptqPart::kZeros, row);
+    std::byte* const scales_out = strip.at(GptqField::kScales, row);
+    std::byte* const zeros_out = strip.at(GptqField::kZeros, row);
     for (size_t g = 0; g < tile.groups; ++g) {
       narrow(&scales[g * tile.rows], tile.scheme.scale_dtype,
-             scales_out + g * strip.stride(GptqPart::kScales), tile.rows);
+             scales_out + g * strip.stride(GptqField::kScales), tile.rows);
       if (g == 0 || !tile.scheme.symmetric) {
         for (size_t r = 0; r < tile.rows; ++r) {
           zeros[r] = static_cast<int8_t>(tile.zeros[r * tile.groups + g] - (zeros_ != Zeros::True));
         }
       }
-      pack_codes(zeros.data(), tile.rows, bits, zeros_out + g * strip.stride(GptqPart::kZeros));
+      pack_codes(zeros.data(), tile.rows, bits, zeros_out + g * strip.stride(GptqField::kZeros));
     }
     if (indexed_ && row == 0) {
-      auto* index = reinterpret_cast<uint32_t*>(strip.at(GptqPart::kGroupIndex, 0));
+      auto* index = reinterpret_cast<uint32_t*>(strip.at(GptqField::kGroupIndex, 0));
       for (size_t k = 0; k < tile.cols; ++k) index[k] = k / tile.scheme.group_cols(tile.cols);
     }
   }
@@ -86,14 +86,14 @@ class GptqLayout : public Layout {
     const size_t row_bytes = packed_bytes(tile.cols, bits);
     thread_local Buffer<std::byte> packed;
     packed.resize(tile.rows * row_bytes);
-    transpose_words(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights),
+    transpose_words(strip.at(GptqField::kWeights, row), strip.stride(GptqField::kWeights),
                     packed.data(), row_bytes, row_bytes / 4, tile.rows);
     for (size_t r = 0; r < tile.rows; ++r) {
       unpack_codes(&packed[r * row_bytes], tile.cols, bits, tile.row(r));
     }
     unpack_scales(strip, row, tile);
     unpack_zeros(strip, row, tile);
-    if (indexed_) read_group_index(layer, strip.at(GptqPart::kGroupIndex, row), tile);
+    if (indexed_) read_group_index(layer, strip.at(GptqField::kGroupIndex, row), tile);
   }
 
  private:
@@ -106,7 +106,7 @@ class GptqLayout : public Layout {
     std::vector<int8_t> zeros(tile.rows);
     for (size_t g = 0; g < tile.groups; ++g) {
       std::memcpy(words.data(),
-                  strip.at(GptqPart::kZeros, row) + g * strip.stride(GptqPart::kZeros),
+                  strip.at(GptqField::kZeros, row) + g * strip.stride(GptqField::kZeros),
                   words.size() * 4);
       if (by_word) {
         for (uint32_t& word : words) word += 0xFFFFFFFF / (2 * half - 1);  // a one in each field
@@ -125,9 +125,9 @@ class GptqLayout : public Layout {
 
 class AwqLayout : public Layout {
  public:
-  std::vector<Part> parts(const Layer& layer) const override {
+  std::vector<Field> fields(const Layer& layer) const override {
     return zeros_and_scales(
-        layer, transposed_part(
+        layer, transposed_field(
                    {layer.module() + ".qweight", DType::I32, {layer.cols, layer.rows / 8}}, 8, 4));
   }
 
@@ -137,10 +137,10 @@ class AwqLayout : public Layout {
   }
 
   void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
-    spread(strip.at(GptqPart::kWeights, row), strip.stride(GptqPart::kWeights), tile.cols,
+    spread(strip.at(GptqField::kWeights, row), strip.stride(GptqField::kWeights), tile.cols,
            tile.rows, tile.row(0), tile.stride);
-    spread(strip.at(GptqPart::kZeros, row), strip.stride(GptqPart::kZeros), tile.groups, tile.rows,
-           tile.zeros.data(), tile.groups);
+    spread(strip.at(GptqField::kZeros, row), strip.stride(GptqField::kZeros), tile.groups,
+           tile.rows, tile.zeros.data(), tile.groups);
     unpack_scales(strip, row, tile);
   }
 

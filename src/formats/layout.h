@@ -7,9 +7,9 @@
 
 #include "base/buffer.h"
 #include "base/dtype.h"
-#include "io/file.h"
-#include "quant/sparsity.h"
-#include "quant/tile.h"
+#include "base/file.h"
+#include "codecs/sparsity.h"
+#include "codecs/tile.h"
 
 namespace bitpress {
 
@@ -44,7 +44,7 @@ Layer plain_layer(TensorSpec tensor);
 //
 //   row-major:   [ rows 0 1 2 3 ...                        ]   one segment
 //   transposed:  [ rows 0 1 2 3 ... ][ rows 0 1 2 3 ... ]...   a segment for each stored row
-struct Part : TensorSpec {
+struct Field : TensorSpec {
   static constexpr size_t kWhole = size_t{1} << 48;
 
   size_t segments = 1;
@@ -54,12 +54,12 @@ struct Part : TensorSpec {
   size_t segment_bytes() const { return bytes() / segments; }
 };
 
-Part row_major_part(TensorSpec tensor, size_t step_rows = 1);
-Part transposed_part(TensorSpec tensor, size_t step_rows, size_t step_bytes);
-Part whole_part(TensorSpec tensor);  // belongs to no row in particular
+Field row_major_field(TensorSpec tensor, size_t step_rows = 1);
+Field transposed_field(TensorSpec tensor, size_t step_rows, size_t step_bytes);
+Field whole_field(TensorSpec tensor);  // belongs to no row in particular
 
-// Where a part's first byte lies.
-struct Place {
+// Where a field's first byte lies.
+struct FileOffset {
   const File* file = nullptr;
   uint64_t offset = 0;
 };
@@ -67,29 +67,32 @@ struct Place {
 // The stored bytes of a range of a layer's rows, in memory.
 class Strip {
  public:
-  void reset(std::span<const Part> parts, size_t first_row, size_t rows);
-  void read(std::span<const Place> places);
+  void reset(std::span<const Field> fields, size_t first_row, size_t rows);
+  void read(std::span<const FileOffset> offsets);
   // Strips that are written must start at a multiple of kRowAlignment.
-  void write(std::span<const Place> places) const;
+  void write(std::span<const FileOffset> offsets) const;
 
-  // The step that holds `row`, in the part's first segment; the next segment is stride() further.
-  std::byte* at(size_t part, size_t row) { return bytes_.data() + offset(part, row); }
-  const std::byte* at(size_t part, size_t row) const { return bytes_.data() + offset(part, row); }
-  size_t stride(size_t part) const { return windows_[part].length; }
-  std::span<const Part> parts() const { return parts_; }
+  // Takes all but the first of `count` fields from a strip of the same rows.
+  void copy_scales(const Strip& from, size_t count);
+
+  // The step that holds `row`, in the field's first segment; the next segment is stride() further.
+  std::byte* at(size_t field, size_t row) { return bytes_.data() + offset(field, row); }
+  const std::byte* at(size_t field, size_t row) const { return bytes_.data() + offset(field, row); }
+  size_t stride(size_t field) const { return windows_[field].length; }
+  std::span<const Field> fields() const { return fields_; }
   size_t first_row() const { return first_row_; }
   size_t end_row() const { return end_row_; }
 
  private:
   struct Window {
     size_t start;   // in bytes_
-    size_t begin;   // within each segment of the part
+    size_t begin;   // within each segment of the field
     size_t length;  // of each segment's share
   };
 
-  size_t offset(size_t part, size_t row) const;
+  size_t offset(size_t field, size_t row) const;
 
-  std::span<const Part> parts_;
+  std::span<const Field> fields_;
   std::vector<Window> windows_;
   size_t first_row_ = 0;
   size_t end_row_ = 0;
@@ -104,18 +107,18 @@ constexpr size_t kRowAlignment = 128;
 class Layout {
  public:
   virtual ~Layout() = default;
-  virtual std::vector<Part> parts(const Layer& layer) const = 0;
+  virtual std::vector<Field> fields(const Layer& layer) const = 0;
   // `row` is the layer's row at which the tile starts.
   virtual void pack(const Layer& layer, const Tile& tile, size_t row, Strip& strip) const = 0;
   // The tile has been reset() to the rows that are wanted.
   virtual void unpack(const Layer& layer, const Strip& strip, size_t row, Tile& tile) const = 0;
 };
 
-// The tensors that store any layer: a plain one is its own only part.
-std::vector<Part> parts_of(const Layer& layer);
-// The same without sparsity, which changes the first part and may add a last one. A plain layer's
+// The tensors that store any layer: a plain one is its own only field.
+std::vector<Field> fields_of(const Layer& layer);
+// The same without sparsity, which changes the first field and may add a last one. A plain layer's
 // rows are then the matrix's.
-std::vector<Part> dense_parts_of(const Layer& layer);
+std::vector<Field> dense_fields_of(const Layer& layer);
 
 // Sets the tile's group_of from a stored I32 index, unless that says the usual runs of columns.
 void read_group_index(const Layer& layer, const std::byte* index, Tile& tile);

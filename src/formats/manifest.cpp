@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "base/text_file.h"
+#include "containers/foreign_formats.h"
 #include "formats/slidesparse.h"
-#include "io/foreign_formats.h"
-#include "io/text_file.h"
 
 namespace bitpress {
 namespace {

@@ -4,13 +4,13 @@
 #include <array>
 #include <cstring>
 
-#include "quant/cast.h"
-#include "quant/pack.h"
+#include "codecs/cast.h"
+#include "codecs/pack.h"
 
 namespace bitpress {
 namespace {
 
-struct PackedPart {
+struct PackedField {
   enum Index { kWeights, kScales, kZeros };
 };
 
@@ -18,48 +18,49 @@ class PackedRowsLayout : public Layout {
  public:
   PackedRows options;
 
-  std::vector<Part> parts(const Layer& layer) const override {
+  std::vector<Field> fields(const Layer& layer) const override {
     const Scheme& scheme = *layer.scheme;
     const size_t groups = scheme.groups(layer.cols);
     const size_t row_words = words(stored_cols(layer), scheme.bits);
-    std::vector<Part> parts{
-        row_major_part({layer.name + "_packed", DType::I32, {layer.rows, row_words}}),
-        row_major_part({layer.name + "_scale", scheme.scale_dtype, {layer.rows, groups}})};
+    std::vector<Field> fields{
+        row_major_field({layer.name + "_packed", DType::I32, {layer.rows, row_words}}),
+        row_major_field({layer.name + "_scale", scheme.scale_dtype, {layer.rows, groups}})};
     if (!scheme.symmetric) {
       const size_t step = zero_step(scheme.bits);
-      parts.push_back(
+      fields.push_back(
           {{layer.name + "_zero_point", DType::I32, {words(layer.rows, scheme.bits), groups}},
            1,
            step,
            words(step, scheme.bits) * groups * 4});
     }
-    if (options.with_shape) parts.push_back(whole_part({layer.name + "_shape", DType::I64, {2}}));
+    if (options.with_shape) fields.push_back(whole_field({layer.name + "_shape", DType::I64, {2}}));
     if (options.with_group_index) {
-      parts.push_back(whole_part({layer.name + "_g_idx", DType::I32, {layer.cols}}));
+      fields.push_back(whole_field({layer.name + "_g_idx", DType::I32, {layer.cols}}));
     }
-    return parts;
+    return fields;
   }
 
   void pack(const Layer& layer, const Tile& tile, size_t row, Strip& strip) const override {
     const int bits = tile.scheme.bits;
     const size_t cols = stored_cols(layer);
     for (size_t r = 0; r < tile.rows; ++r) {
-      pack_codes(tile.row(r), cols, bits, strip.at(PackedPart::kWeights, row + r));
+      pack_codes(tile.row(r), cols, bits, strip.at(PackedField::kWeights, row + r));
     }
-    narrow(tile.scales.data(), tile.scheme.scale_dtype, strip.at(PackedPart::kScales, row),
+    narrow(tile.scales.data(), tile.scheme.scale_dtype, strip.at(PackedField::kScales, row),
            tile.scales.size());
     if (!tile.scheme.symmetric) pack_zeros(tile, row, strip);
     if (options.with_shape && row == 0) {
       const std::array<uint64_t, 2> shape{layer.rows, layer.cols};
-      std::memcpy(strip.at(shape_part(tile), 0), shape.data(), sizeof shape);
+      std::memcpy(strip.at(shape_field(tile), 0), shape.data(), sizeof shape);
     }
   }
 
   void unpack(const Layer& layer, const Strip& strip, size_t row, Tile& tile) const override {
     for (size_t r = 0; r < tile.rows; ++r) {
-      unpack_run(strip.at(PackedPart::kWeights, row + r), tile.cols, tile.scheme.bits, tile.row(r));
+      unpack_run(strip.at(PackedField::kWeights, row + r), tile.cols, tile.scheme.bits,
+                 tile.row(r));
     }
-    widen(strip.at(PackedPart::kScales, row), tile.scheme.scale_dtype, tile.scales.data(),
+    widen(strip.at(PackedField::kScales, row), tile.scheme.scale_dtype, tile.scales.data(),
           tile.scales.size());
     if (tile.scheme.symmetric) {
       std::fill_n(tile.zeros.data(), tile.zeros.size(), 0);
@@ -67,12 +68,12 @@ class PackedRowsLayout : public Layout {
       unpack_zeros(layer, strip, row, tile);
     }
     if (options.with_group_index)
-      read_group_index(layer, strip.at(shape_part(tile) + 1, row), tile);
+      read_group_index(layer, strip.at(shape_field(tile) + 1, row), tile);
   }
 
  private:
-  static size_t shape_part(const Tile& tile) {
-    return tile.scheme.symmetric ? PackedPart::kZeros : PackedPart::kZeros + 1;
+  static size_t shape_field(const Tile& tile) {
+    return tile.scheme.symmetric ? PackedField::kZeros : PackedField::kZeros + 1;
   }
 
   size_t stored_cols(const Layer& layer) const {
@@ -101,7 +102,7 @@ class PackedRowsLayout : public Layout {
     std::array<uint32_t, 8> packed{};
     for (size_t first = 0; first < tile.rows; first += kTileRows) {
       const size_t count = std::min(kTileRows, tile.rows - first);
-      auto* to = reinterpret_cast<uint32_t*>(strip.at(PackedPart::kZeros, row + first));
+      auto* to = reinterpret_cast<uint32_t*>(strip.at(PackedField::kZeros, row + first));
       for (size_t g = 0; g < tile.groups; ++g) {
         for (size_t r = 0; r < count; ++r) zeros[r] = tile.zeros[(first + r) * tile.groups + g];
         pack_codes(zeros.data(), count, tile.scheme.bits, packed.data());
@@ -118,7 +119,7 @@ class PackedRowsLayout : public Layout {
     std::array<uint32_t, 8> packed{};
     for (size_t first = row - row % step; first < row + tile.rows; first += step) {
       const size_t count = std::min(step, layer.rows - first);
-      const auto* from = reinterpret_cast<const uint32_t*>(strip.at(PackedPart::kZeros, first));
+      const auto* from = reinterpret_cast<const uint32_t*>(strip.at(PackedField::kZeros, first));
       for (size_t g = 0; g < tile.groups; ++g) {
         for (size_t w = 0; w < words(count, bits); ++w) packed[w] = from[w * tile.groups + g];
         unpack_run(packed.data(), count, bits, zeros.data());

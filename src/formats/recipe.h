@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "quant/scheme.h"
+#include "codecs/scheme.h"
 
 namespace bitpress {
 

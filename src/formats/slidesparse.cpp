@@ -36,7 +36,7 @@ void add_settings(const SparseSettings& settings, Json& object) {
 
 Json layer_result(const SparseSettings& settings, const Layer& layer) {
   const Sparsity& sparsity = *layer.sparsity;
-  const std::vector<Part> parts = parts_of(layer);
+  const std::vector<Field> fields = fields_of(layer);
   const Shape shape{layer.rows, layer.cols};
   Json stages = Json::array();
   if (!settings.skip_prune) {
@@ -49,7 +49,7 @@ Json layer_result(const SparseSettings& settings, const Layer& layer) {
   if (sparsity.storage == Storage::Slid) {
     const size_t slid_cols = sparsity.slid_cols(layer.cols);
     stages.push_back({{"name", "slide"},
-                      {"shape", parts[0].shape},
+                      {"shape", fields[0].shape},
                       {"2to4_valid", true},
                       {"2to4_violation_ratio", 0.0},
                       {"slide_metadata",
@@ -60,11 +60,11 @@ Json layer_result(const SparseSettings& settings, const Layer& layer) {
                         {"config", pattern_json(sparsity.run)}}}});
   } else if (sparsity.storage == Storage::Compressed) {
     stages.push_back({{"name", "compress_portable"},
-                      {"values_shape", parts[0].shape},
-                      {"positions_shape", parts.back().shape}});
+                      {"values_shape", fields[0].shape},
+                      {"positions_shape", fields.back().shape}});
   }
   return {
-      {"original_shape", shape}, {"final_shape", parts[0].shape}, {"stages", std::move(stages)}};
+      {"original_shape", shape}, {"final_shape", fields[0].shape}, {"stages", std::move(stages)}};
 }
 
 // Fills the empty lists of layers in a report's text. As one tree, a large MoE's would take a

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "families/roles.h"
 #include "formats/format.h"
-#include "plan/roles.h"
 
 namespace bitpress {
 
@@ -9,13 +9,13 @@ namespace bitpress {
 class BitCounter {
  public:
   explicit BitCounter(const Format* format)
-      : scope_(format ? format->traits().scope : Format::Scope::Linears) {}
+      : scope_(format ? format->traits().scope : Scope::Linears) {}
 
   void add(const Layer& layer, const Role& role) {
     if (!role.is_usual_in(scope_)) return;
     weights_ += layer.rows * layer.cols;
-    for (const Part& part : parts_of(layer)) {
-      if (part.step_rows != Part::kWhole) bytes_ += part.bytes();
+    for (const Field& field : fields_of(layer)) {
+      if (field.step_rows != Field::kWhole) bytes_ += field.bytes();
     }
   }
 
@@ -27,7 +27,7 @@ class BitCounter {
   }
 
  private:
-  Format::Scope scope_;
+  Scope scope_;
   uint64_t bytes_ = 0;
   uint64_t weights_ = 0;
 };

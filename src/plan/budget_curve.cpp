@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "io/file.h"
+#include "base/file.h"
 
 namespace bitpress {
 namespace {

@@ -24,8 +24,8 @@ struct Calibration {
   std::optional<double> range_lr;
   uint64_t seed = 0;
   bool on_gpu = false;
-  // The windows of `text`, once a Sample has read them. Copies share them: a pipe gives its text
-  // once.
+  // The windows of `text`, once a CalibrationSet has read them. Copies share them: a pipe gives its
+  // text once.
   std::shared_ptr<std::vector<int32_t>> ids = std::make_shared<std::vector<int32_t>>();
 
   // The ids as bytes. A fingerprint takes these, as they are all that the work sees of the file.

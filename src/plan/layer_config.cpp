@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "base/regex.h"
 #include "base/strings.h"
-#include "io/text_file.h"
+#include "base/text_file.h"
 #include "plan/request.h"
 
 namespace bitpress {

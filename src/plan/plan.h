@@ -9,8 +9,8 @@
 #include "formats/slidesparse.h"
 #include "plan/bit_counter.h"
 #include "plan/calibration.h"
-#include "plan/matrices.h"
-#include "plan/source.h"
+#include "source/source.h"
+#include "source/tensor_view.h"
 
 namespace bitpress {
 
@@ -26,11 +26,6 @@ struct Job {
     Measure,    // a scale for activations, which calibration gives
     Omit,       // nothing is written
   };
-  struct Spot {
-    size_t file;
-    uint64_t offset;
-  };
-
   Action action = Action::Copy;
   Layer layer;
   View source;
@@ -38,18 +33,8 @@ struct Job {
   std::string reason;  // why it is not compressed
 
   // Filled in by lay_out().
-  std::vector<Part> parts;
-  std::vector<Spot> spots;
-};
-
-constexpr size_t kClockWidth = 12;
-
-struct OutputFile {
-  std::string name;  // within the output folder
-  uint64_t size = 0;
-  std::string head;      // its first bytes, which are written last
-  bool is_copy = false;  // of the source's side file of this name
-  size_t clock_at = 0;  // if not 0, where in `head` the seconds taken go, in kClockWidth characters
+  std::vector<Field> fields;
+  std::vector<ShardOffset> positions;
 };
 
 // Everything that a command will write, down to each offset. It is settled before any work.

@@ -142,9 +142,9 @@ std::vector<SparseShard> sparse_shards(const Plan& plan) {
   }
   std::unordered_map<std::string_view, size_t> shard_of_skipped;
   for (const Job& job : plan.jobs) {
-    if (job.layer.sparsity) shards[job.spots[0].file].layers.push_back(&job.layer);
-    for (size_t i = job.layer.sparsity ? 1 : 0; i < job.parts.size(); ++i) {
-      shard_of_skipped.emplace(job.parts[i].name, job.spots[i].file);
+    if (job.layer.sparsity) shards[job.positions[0].file].layers.push_back(&job.layer);
+    for (size_t i = job.layer.sparsity ? 1 : 0; i < job.fields.size(); ++i) {
+      shard_of_skipped.emplace(job.fields[i].name, job.positions[i].file);
     }
   }
   for (const StoredTensor& tensor : plan.source->checkpoint().tensors()) {

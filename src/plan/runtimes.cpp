@@ -4,11 +4,11 @@
 #include <set>
 
 #include "base/error.h"
+#include "families/family.h"
+#include "families/roles.h"
 #include "formats/compressed_tensors_config.h"
 #include "formats/manifest.h"
-#include "plan/expected_tensors.h"
-#include "plan/family.h"
-#include "plan/roles.h"
+#include "source/expected_tensors.h"
 
 namespace bitpress {
 namespace {

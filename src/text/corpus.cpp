@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "io/text_file.h"
+#include "base/text_file.h"
 #include "text/records.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"

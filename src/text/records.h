@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/text_file.h"
+#include "base/text_file.h"
 
 namespace bitpress {
 

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "containers/safetensors.h"
 #include "formats/manifest.h"
 #include "formats/slidesparse.h"
-#include "io/safetensors.h"
 #include "text/corpus.h"
 #include "text/tokenizer.h"
 

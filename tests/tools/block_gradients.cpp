@@ -8,7 +8,7 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace bitpress {
 namespace {

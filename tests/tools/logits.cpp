@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "models/decoder.h"
+#include "engine/generator.h"
 
 namespace bitpress {
 namespace {
@@ -33,12 +33,12 @@ Tensor whole_logits(const Model& model, std::span<const int32_t> ids) {
 // The first half of the tokens go in at once, and the others one by one.
 Tensor cached_logits(const Model& model, std::span<const int32_t> ids) {
   const size_t half = ids.size() / 2;
-  Decoder decoder(model, UINT64_MAX);
-  decoder.start(1, ids.size());
-  decoder.step(ids.first(half));
+  Generator generator(model, UINT64_MAX);
+  generator.start(1, ids.size());
+  generator.step(ids.first(half));
   Tensor logits = model.device().allocate(ids.size() - half, model.vocabulary());
   for (size_t i = 0; i < logits.rows; ++i)
-    model.device().copy(decoder.step(ids.subspan(half + i, 1)), logits.row_range(i, 1));
+    model.device().copy(generator.step(ids.subspan(half + i, 1)), logits.row_range(i, 1));
   return logits;
 }
 

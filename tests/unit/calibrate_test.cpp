@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "calibrate/algebra.h"
-#include "calibrate/curvature.h"
 #include "calibrate/grids.h"
+#include "calibrate/hessian.h"
+#include "codecs/cast.h"
 #include "devices.h"
-#include "quant/cast.h"
 
 namespace bitpress {
 namespace {
@@ -41,9 +41,9 @@ TEST_P(Cholesky, RefusesASingularMatrix) {
 
 TEST_P(Cholesky, CurvatureDampsAMatrixThatIsSlightlyIndefinite) {
   const auto works = [&](float link) {
-    const Site site{.tokens = 1 << 20,
-                    .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
-    return Curvature::of(*device, site, Curvature::Order::ByEnergy).has_value();
+    const InputStatistics site{.tokens = 1 << 20,
+                               .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
+    return Hessian::of(*device, site, Hessian::Order::ByEnergy).has_value();
   };
   EXPECT_TRUE(works(2));
   EXPECT_FALSE(works(100));

@@ -1,4 +1,4 @@
-#include "quant/cast.h"
+#include "codecs/cast.h"
 
 #include <bit>
 #include <cmath>

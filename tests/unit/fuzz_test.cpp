@@ -5,8 +5,8 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "fuzz/targets.h"
-#include "io/file.h"
 
 namespace bitpress {
 namespace {

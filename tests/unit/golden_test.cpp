@@ -3,8 +3,8 @@
 #include <map>
 
 #include "bitpress/compress.h"
+#include "containers/safetensors.h"
 #include "files.h"
-#include "io/safetensors.h"
 #include "targets.h"
 
 namespace bitpress {

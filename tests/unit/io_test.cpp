@@ -2,11 +2,11 @@
 
 #include <random>
 
+#include "base/text_file.h"
 #include "bitpress/error.h"
+#include "containers/journal.h"
+#include "containers/safetensors.h"
 #include "files.h"
-#include "io/journal.h"
-#include "io/safetensors.h"
-#include "io/text_file.h"
 
 namespace bitpress {
 namespace {
@@ -46,12 +46,12 @@ TEST(Journal, AfterARestartOnlySyncedPiecesCount) {
   Journal journal(scratch / "journal", "job", {});
   journal.add(7);
   journal.sync([&] { journal.add(8); });  // written while the sync ran, so not covered by it
-  EXPECT_EQ(Journal::read(scratch / "journal", "job"), (Journal::Pieces{7, 8}));
+  EXPECT_EQ(Journal::read(scratch / "journal", "job"), (Journal::Items{7, 8}));
   EXPECT_TRUE(Journal::read(scratch / "journal", "another job").empty());
 
   const std::string text = read_file(scratch / "journal");
   write_file(scratch / "journal", "bitpress job earlier-boot" + text.substr(text.find('\n')));
-  EXPECT_EQ(Journal::read(scratch / "journal", "job"), (Journal::Pieces{7}));
+  EXPECT_EQ(Journal::read(scratch / "journal", "job"), (Journal::Items{7}));
 }
 
 TEST(TextFile, EveryUsualEncodingReadsTheSame) {

@@ -1,4 +1,4 @@
-#include "quant/pack.h"
+#include "codecs/pack.h"
 
 #include <random>
 #include <vector>

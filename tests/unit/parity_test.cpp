@@ -5,9 +5,9 @@
 
 #include "calibrate/algebra.h"
 #include "calibrate/grids.h"
+#include "codecs/cast.h"
+#include "codecs/sparse_row.h"
 #include "devices.h"
-#include "quant/cast.h"
-#include "quant/sparse_row.h"
 
 namespace bitpress {
 namespace {

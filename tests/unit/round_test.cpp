@@ -1,11 +1,11 @@
-#include "quant/round.h"
+#include "codecs/round.h"
 
 #include <algorithm>
 #include <cmath>
 #include <random>
 
-#include "quant/cast.h"
-#include "quant/pack.h"
+#include "codecs/cast.h"
+#include "codecs/pack.h"
 #include "targets.h"
 
 namespace bitpress {

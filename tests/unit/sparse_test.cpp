@@ -4,11 +4,11 @@
 #include <numeric>
 #include <random>
 
-#include "quant/cast.h"
-#include "quant/expand.h"
-#include "quant/pack.h"
-#include "quant/sparse_product.h"
-#include "quant/sparse_row.h"
+#include "codecs/cast.h"
+#include "codecs/expand.h"
+#include "codecs/pack.h"
+#include "codecs/sparse_row.h"
+#include "sparse_product.h"
 #include "targets.h"
 
 namespace bitpress {

@@ -10,8 +10,8 @@
 
 #include <algorithm>
 
+#include "codecs/simd-inl.h"
 #include "device/device.h"
-#include "quant/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {

@@ -17,8 +17,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "codecs/simd-inl.h"
 #include "device/device.h"
-#include "quant/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {

@@ -32,7 +32,7 @@ struct Narrow {
   }
 };
 
-// Rounds each token to 8 bits, as RoundActivations does, and lifts it (see quant/sparsity.h): a
+// Rounds each token to 8 bits, as RoundActivations does, and lifts it (see codecs/sparsity.h): a
 // word is a window. Rows and columns past the input's are zeros.
 struct QuantizeAndLift {
   Floats windows, scales, x;

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "calibrate/statistics.h"
+
+namespace bitpress {
+
+// The median of those above zero: a few channels can hold nearly all of the mean.
+float typical(std::vector<float> energies);
+// The indexes by their keys, equal ones staying as they are; and where in an order each index is.
+std::vector<int32_t> rising_order(const std::vector<float>& keys);
+std::vector<int32_t> places_in(const std::vector<int32_t>& order);
+
+// How a statistics's outputs suffer from errors in the weights: its damped Gram matrix, factored,
+// with the inputs in the order of a sweep.
+class Hessian {
+ public:
+  // By energy, the sweep takes the strongest inputs first, while others can still make up for them.
+  enum class Order { AsStored, ByEnergy };
+
+  // Nothing if no damping helps.
+  static std::optional<Hessian> of(Device& device, const InputStatistics& statistics, Order order);
+
+  // What an error in each column costs once the others have made up for it: [1, inputs].
+  Tensor importance() const;
+  // Each place's column.
+  const std::vector<int32_t>& order() const { return order_; }
+
+  // The weight whose outputs on our inputs come nearest to the source's.
+  Tensor corrected(const Tensor& weight, const Tensor& drift) const;
+
+  // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
+  // that they leave, which is zero wherever `pruned` is, if that is given.
+  Tensor sweep(const Tensor& weight, const Tensor& pruned, size_t panel_rows,
+               const std::function<void(const kernels::SweepPanel&, size_t first)>& settle) const;
+
+ private:
+  Hessian(Device& device, std::vector<int32_t> order, size_t tokens);
+
+  // Between a weight and the transposed one, in order, that a sweep works on.
+  Tensor to_sweep(const Tensor& weight) const;
+  Tensor from_sweep(const Tensor& swept) const;
+
+  Device* device_;
+  std::vector<int32_t> order_;
+  Indexes columns_, places_;
+  size_t tokens_;
+  Tensor factor_;
+};
+
+}  // namespace bitpress

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "calibrate/block.h"
+
+namespace bitpress {
+
+// The compressed model's narrow layers, in files, while their scales are distilled: one file for
+// what stays as a method left it, and one for the state that each step changes.
+class ScaleStore {
+ public:
+  using Jobs = std::map<std::string, const Job*>;  // by name within the block
+
+  // A layer on the device.
+  struct Loaded {
+    enum Field { kScales, kGains, kMeans, kSquares, kParts };
+    Floats part(Field which) const { return state.row_range(which * start.rows, start.rows); }
+
+    const Job* job = nullptr;
+    Tensor start, lows;  // the scales and lows as the method left them
+    Tensor state;
+    Var weight;
+  };
+  using Layers = std::map<std::string, Loaded>;
+
+  // Wider layers lose too little to be worth the steps, and run with the source's weights.
+  static bool takes(const Job& job);
+
+  ScaleStore(const Model& model, const std::vector<Jobs>& blocks);
+
+  bool is_empty() const { return fixed_bytes_ == 0; }
+  uint64_t fixed_bytes() const { return fixed_bytes_; }
+  uint64_t state_bytes() const { return state_bytes_; }
+
+  // The files must have their sizes, and zeros where nothing is kept.
+  void keep(const Block& block, const File& fixed, const File& state) const;
+  // Those that were kept. Without a `state`, they are as they were then.
+  Layers load(size_t block, const File& fixed, const File* state, bool wants_gradients) const;
+  void save(size_t block, const Layers& layers, const File& state) const;
+
+ private:
+  // In the fixed file: the scales, the lows, then a byte for each weight's steps.
+  struct Offsets {
+    const Job* job;
+    size_t groups;
+    uint64_t fixed_at, state_at;
+
+    uint64_t scale_bytes() const { return job->layer.rows * groups * sizeof(float); }
+    size_t step_words() const { return ceil_div(job->layer.rows * job->layer.cols, sizeof(float)); }
+  };
+
+  Device& device_;
+  std::vector<std::map<std::string, Offsets>> offsets_;
+  uint64_t fixed_bytes_ = 0;
+  uint64_t state_bytes_ = 0;
+};
+
+}  // namespace bitpress

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/json.h"
+#include "containers/container.h"
+#include "containers/location.h"
+
+namespace bitpress {
+
+// The files of one model, open and checked against each other. It knows no format.
+class Checkpoint {
+ public:
+  explicit Checkpoint(Location location);
+  Checkpoint(const Checkpoint&) = delete;
+
+  const Location& location() const { return location_; }
+  const std::deque<File>& shards() const { return shards_; }
+  // Shard by shard, in the order of their data.
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }
+  const StoredTensor* find(std::string_view name) const;
+  // An Error if it is missing; `needed_by` is the tensor that cannot be read without it.
+  const StoredTensor& require(const std::string& name, const std::string& needed_by) const;
+
+  const Json& config() const { return config_; }  // null if there is no config.json
+  // "model", or "diffusion_pytorch_model": what loaders expect the shards' names to start with.
+  const std::string& stem() const { return stem_; }
+
+  const std::string& warning() const { return warning_; }  // usually empty
+
+ private:
+  void open_shards(const std::vector<std::string>& names);
+  void open_index(const std::string& name);
+
+  Location location_;
+  std::deque<File> shards_;
+  std::vector<StoredTensor> tensors_;
+  std::unordered_map<std::string_view, const StoredTensor*> by_name_;
+  Json config_;
+  std::string warning_;
+  std::string stem_ = "model";
+};
+
+}  // namespace bitpress

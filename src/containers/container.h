@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/file.h"
+
+namespace bitpress {
+
+struct StoredTensor : TensorSpec {
+  const File* file = nullptr;
+  uint64_t offset = 0;  // from the start of the file
+};
+
+bool same_bytes(const StoredTensor& a, const StoredTensor& b);
+
+constexpr size_t kClockWidth = 12;
+
+struct OutputFile {
+  std::string name;  // within the output folder
+  uint64_t size = 0;
+  std::string head;      // its first bytes, which are written last
+  bool is_copy = false;  // of the source's side file of this name
+  size_t clock_at = 0;  // if not 0, where in `head` the seconds taken go, in kClockWidth characters
+};
+
+struct ShardOffset {
+  size_t file;  // among the output's
+  uint64_t offset;
+};
+
+// A tensor to be written, and where to note the position that it gets.
+struct OutputTensor {
+  const TensorSpec* spec;
+  ShardOffset* position;
+  bool starts_layer;  // a layer's tensors follow each other, and stay in one file
+};
+
+// A kind of file that holds tensors. It does not know what they mean.
+class Container {
+ public:
+  virtual ~Container() = default;
+
+  // A file's tensors in the order of their data, checked to cover the file exactly. `known` counts
+  // those of the checkpoint's other files.
+  virtual std::vector<StoredTensor> read(const File& file, size_t known) const = 0;
+
+  // Gives each tensor its position. The result has the shards with their headers, and then any
+  // index; their names start with `stem`.
+  virtual std::vector<OutputFile> lay_out(std::span<const OutputTensor> tensors,
+                                          const std::string& stem,
+                                          uint64_t max_shard_size) const = 0;
+};
+
+const Container& safetensors_container();
+
+}  // namespace bitpress

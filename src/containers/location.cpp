@@ -1,0 +1,150 @@
+#include "containers/location.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "containers/file_kinds.h"
+#include "containers/foreign_formats.h"
+
+namespace bitpress {
+namespace {
+
+std::string folder_of(const std::string& path) { return fs::path(path).parent_path().string(); }
+
+[[noreturn]] void refuse_pickle(const fs::path& file) {
+  if (file.stem() == "adapter_model") fail_adapter(file);
+  fail_file(file,
+            "is a pickle file, which can run code when read; if you trust it, load it with "
+            "transformers and call save_pretrained() to get safetensors");
+}
+
+// Follows links, as a cache snapshot is made of them; one that leads nowhere is still listed.
+void list_files(const fs::path& root, const fs::path& relative, int depth_left,
+                std::vector<std::string>& files) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(root / relative)) {
+    const fs::path path = relative / entry.path().filename();
+    if (file_kind(path.string()) == FileKind::Hidden) continue;
+    std::error_code broken_link;
+    if (entry.is_directory(broken_link)) {
+      if (depth_left > 0) list_files(root, path, depth_left - 1, files);
+    } else if (entry.is_regular_file(broken_link) || !entry.exists(broken_link)) {
+      files.push_back(path.string());
+    }
+  }
+}
+
+void sort_files(Location& location, const std::vector<std::string>& files) {
+  const bool pipeline = is_pipeline(location);
+  std::set<std::string> with_safetensors;
+  for (const std::string& file : files) {
+    if (file_kind(file) == FileKind::Safetensors) with_safetensors.insert(folder_of(file));
+  }
+  for (const std::string& file : files) {
+    const FileKind kind = file_kind(file);
+    const std::string folder = folder_of(file);
+    const bool ours = kind == FileKind::Safetensors || kind == FileKind::Index;
+    if (folder == location.component && !(pipeline && folder.empty())) {
+      if (kind == FileKind::Pickle && !with_safetensors.contains(folder)) {
+        refuse_pickle(location.root / file);
+      }
+      (ours                     ? location.weight_files
+       : kind == FileKind::Side ? location.side_files
+                                : location.left_out)
+          .push_back(file);
+      continue;
+    }
+    // Weights in another folder belong to another module, unless they repeat its safetensors.
+    const bool only_copy = kind == FileKind::Pickle && !with_safetensors.contains(folder);
+    const bool keep =
+        kind == FileKind::Side || (!folder.empty() && (ours || (pipeline && only_copy)));
+    (keep ? location.side_files : location.left_out).push_back(file);
+  }
+}
+
+}  // namespace
+
+Location locate_file(const fs::path& file) {
+  if (file_kind(file.filename().string()) == FileKind::Pickle) refuse_pickle(file);
+  if (const std::string_view format = foreign_format(file); !format.empty())
+    fail_foreign_format(file, format);
+  Location location{.root = file.has_parent_path() ? file.parent_path() : ".", .lone_file = file};
+  location.name = file.stem().string();
+  location.weight_files = {file.filename().string()};
+  // Its neighbours belong to it only if the folder is a model's.
+  if (fs::exists(location.root / "config.json")) {
+    list_files(location.root, "", 0, location.side_files);
+    std::erase_if(location.side_files,
+                  [](const std::string& name) { return file_kind(name) != FileKind::Side; });
+    // An adapter beside the file is not part of it, and loaders would look for its weights.
+    if (std::erase(location.side_files, kAdapterConfigFile) != 0)
+      location.left_out.emplace_back(kAdapterConfigFile);
+    std::sort(location.side_files.begin(), location.side_files.end());
+  }
+  return location;
+}
+
+void fail_adapter(const fs::path& file, const std::string& tensor) {
+  throw Error(
+      tensor + (tensor.empty() ? "" : " ") +
+          "belongs to an adapter (LoRA), which bitpress cannot merge; merge it into its base "
+          "with peft's merge_and_unload() and save that, or for the base alone, name a "
+          "folder without the adapter",
+      Error::Kind::Failure, file.string(), tensor);
+}
+
+bool Location::has(const std::string& file) const {
+  return remote.contains(file) || fs::is_regular_file(root / file);
+}
+
+uint64_t Location::size_of(const std::string& file) const {
+  return remote.contains(file) ? remote.at(file)->size : fs::file_size(root / file);
+}
+
+File Location::open(const std::string& file) const {
+  if (remote.contains(file)) return {root / file, remote.at(file)};
+  File local(root / file, File::Mode::Read);
+  local.release_if_many();
+  return local;
+}
+
+Location with_component(const Location& location, std::string component) {
+  while (component.ends_with('/')) component.pop_back();  // from completion
+  Location chosen{.root = location.root,
+                  .component = std::move(component),
+                  .name = location.name,
+                  .commit = location.commit,
+                  .remote = location.remote};
+  std::vector<std::string> files;
+  list_files(chosen.root, "", 8, files);
+  for (const auto& entry : chosen.remote) files.push_back(entry.first);
+  std::sort(files.begin(), files.end());
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  sort_files(chosen, files);
+  return chosen;
+}
+
+bool is_pipeline(const Location& location) {
+  return location.lone_file.empty() && fs::exists(location.root / "model_index.json");
+}
+
+std::vector<std::string> components_of(const Location& location) {
+  std::set<std::string> names;
+  for (const auto* files : {&location.weight_files, &location.side_files}) {
+    for (const std::string& file : *files) {
+      if (file_kind(file) == FileKind::Safetensors) names.insert(folder_of(file));
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+Location locate_folder(const fs::path& folder) {
+  if (fs::exists(folder / ".journal"))
+    fail_file(folder, "is unfinished work; run the command that began it again");
+  const fs::path whole = fs::absolute(folder).lexically_normal();
+  return {.root = folder,
+          .name = (whole.has_filename() ? whole : whole.parent_path()).filename().string()};
+}
+
+}  // namespace bitpress

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "containers/old_output.h"
+
+namespace bitpress {
+
+// A folder that appears whole or not at all: it is built as OUT.partial, then renamed. Of an old
+// OUT only the checkpoint is deleted; whatever else it held is kept as OUT.kept.
+class Output {
+ public:
+  // Refuses a target that exists (unless empty or `overwrite`), that overlaps `source`, or that
+  // cannot be renamed. Writes nothing.
+  Output(const std::filesystem::path& target, const std::filesystem::path& source, bool overwrite);
+
+  // Is told the new paths of what is kept.
+  std::function<void(const std::vector<std::string>&)> on_kept = [](const auto&) {};
+  // What publish() would tell it now.
+  std::vector<std::string> would_keep(const NewFiles& fresh) const;
+
+  // The work folder's name, which another run's folder may take if this one is removed.
+  const std::filesystem::path& partial() const { return partial_; }
+  // Once it is open, this leads to the folder that this run locked, and to no other.
+  const std::filesystem::path& work() const { return work_; }
+  std::filesystem::path journal() const { return work_ / ".journal"; }
+  std::filesystem::path scratch() const { return work_ / ".scratch"; }
+
+  // Refuses if the disk has no room for `bytes`, counting what an earlier run has claimed.
+  void check_space(uint64_t bytes) const;
+  // Creates the partial folder, or takes over one that an earlier run left, and locks it.
+  void open();
+  // An Error if the locked folder no longer has the work folder's name.
+  void require_own_folder() const;
+  bool is_published() const { return lock_->is_at(target_); }
+  // A file's name within the work folder, given its path there or in the target; else empty.
+  std::filesystem::path name_of(const std::filesystem::path& file) const;
+  void clear() const;
+  void discard() const;
+  // Starts on an empty folder, and gives the old one's new name.
+  std::filesystem::path set_aside();
+
+  // Whether a publish() of this job was cut short, so that only it is left to do.
+  bool is_sealed(const std::string& job) const;
+  void unseal() const;
+  // Publishes the files of these `names`, which must be synced. `check` throws unless the folder
+  // that it is given holds them whole. An old target is removed only once the new one is in place
+  // and has passed.
+  using Check = std::function<void(const std::filesystem::path& folder)>;
+  void publish(const std::string& job, const std::set<std::string>& names,
+               const Check& check) const;
+
+ private:
+  // The seal lies beside the folder, as it must outlast the journal and the renaming. Its first
+  // line has the job and the work folder's identity; the rest lists the old checkpoint's files.
+  std::filesystem::path seal_file() const { return partial_.string() + ".whole"; }
+  std::string seal_line(const std::string& job) const;
+  void seal(const std::string& job, const FileList& old_checkpoint) const;
+
+  void keep_strays(const std::set<std::string>& names) const;
+  void put_in_place(const FileList& old_checkpoint, const Check& check) const;
+  void retire(const std::filesystem::path& old, const FileList& checkpoint) const;
+  std::filesystem::path kept_name() const;
+
+  std::filesystem::path target_;
+  std::filesystem::path partial_;
+  std::filesystem::path work_;
+  bool overwrite_;
+  std::optional<File> lock_;
+};
+
+}  // namespace bitpress

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "decoder/weights.h"
+#include "nn/ops.h"
+
+namespace bitpress {
+
+// Sequences of one length, whose tokens are the rows of a matrix, a sequence after another.
+struct Batch {
+  size_t sequences = 1;
+  size_t length = 0;
+  size_t start = 0;  // the position of each one's first token
+
+  size_t tokens() const { return sequences * length; }
+};
+
+// What a block remembers of earlier tokens while a model writes text.
+struct BlockMemory {
+  size_t capacity = 0;  // tokens for each sequence
+  Tensor keys, values;
+  Tensor recent_inputs;  // of a convolution
+  Tensor delta;          // of the delta rule
+
+  uint64_t bytes() const {
+    return (keys.size() + values.size() + recent_inputs.size() + delta.size()) * sizeof(float);
+  }
+};
+
+struct NormStyle {
+  NormKind kind;
+  float offset = 0;  // added to the stored gain
+};
+
+// One batch's way through one block: the ops, with the block's weights found by name.
+class Pass {
+ public:
+  // Sees what each linear layer multiplies, and each attention's keys and values (as "k_scale" and
+  // "v_scale" under the attention's name).
+  struct LayerInput {
+    const std::string& module;
+    const Var& input;
+    Var residual;  // what the layer's output is added to as it is, if anything
+  };
+  using Observer = std::function<void(const LayerInput&)>;
+
+  Ops& ops;
+  Weights& weights;
+  Batch batch;
+  BlockMemory* memory = nullptr;
+  Observer observer;
+  // May replace each linear layer's output.
+  std::function<Var(const std::string& module, const Var& output)> tap;
+  // If set, it keeps the state between the block's two halves, or supplies one that it has kept.
+  Var* midpoint = nullptr;
+  Var residual;  // what the running half of the block is added to as it is, if anything
+
+  Var first_half(const std::function<Var()>& compute) const;
+  Var linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to = {});
+  // Of each run of `width` columns; 0 is the whole row.
+  Var norm(const std::string& module, const Var& x, NormStyle style, size_t width = 0);
+  // `how` gives the head size, the scale and the window.
+  Var attend(const std::string& module, const Var& q, Var k, Var v, Attention how);
+  Var convolve(const std::string& module, const Var& x, size_t width);
+  // Zeros, or what earlier batches left: [sequences x rows, cols].
+  Tensor delta_memory(size_t rows, size_t cols);
+};
+
+Var apply(Ops& ops, const Linear& linear, const Var& x);
+
+}  // namespace bitpress

@@ -1,0 +1,174 @@
+#include "engine/model.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace bitpress {
+namespace {
+
+struct Maker {
+  std::string_view model_type;  // a multimodal model's text side may add "_text"
+  std::unique_ptr<Architecture> (*make)(Config&, std::string_view);
+};
+
+constexpr Maker kMakers[] = {
+    {"llama", make_llama},         {"mistral", make_llama},      {"smollm3", make_llama},
+    {"qwen2", make_llama},         {"qwen3", make_qwen3},        {"qwen3_moe", make_qwen3},
+    {"qwen3_vl", make_qwen3},      {"qwen3_vl_moe", make_qwen3}, {"qwen3_5", make_qwen3_5},
+    {"qwen3_5_moe", make_qwen3_5}, {"gemma3", make_gemma3},      {"gpt2", make_gpt2}};
+
+std::unique_ptr<Architecture> architecture_of(const Source& source) {
+  const fs::path file = source.checkpoint().location().folder() / "config.json";
+  const Json& json = source.checkpoint().config();
+  if (json.is_null()) fail_file(file, "is missing, and the model cannot be run without it");
+  std::string_view type = source.family().model_type;
+  if (type.ends_with("_text")) type.remove_suffix(5);
+  std::vector<std::string> known;
+  for (const Maker& maker : kMakers) {
+    known.emplace_back(maker.model_type);
+    if (maker.model_type != type) continue;
+    Config config(text_config(json), file);
+    std::unique_ptr<Architecture> architecture = maker.make(config, type);
+    config.refuse_unread();
+    return architecture;
+  }
+  Config(json, file)
+      .refuse("model_type",
+              fmt::format("bitpress runs {}. Any other can be compressed without data, and "
+                          "checked with `bitpress verify --against`",
+                          list_some(known, known.size())));
+}
+
+// Tensors that old files hold though they are no weights, and scales that are read elsewhere.
+bool is_spare(const Weight& weight) {
+  return weight.name.ends_with(".inv_freq") || weight.name.ends_with(".attn.bias") ||
+         weight.name.ends_with(".masked_bias") || weight.role.kind == Role::Kind::ActivationScale ||
+         weight.role.kind == Role::Kind::FusedExperts;
+}
+
+}  // namespace
+
+Model::Model(const Source& source, Device& device)
+    : catalog_(source), device_(device), architecture_(architecture_of(source)) {
+  find_ends();
+  for (size_t block = 0; block < blocks(); ++block)
+    outlines_.push_back(check_block(block, nullptr));
+  refuse_unused_tensors();
+  Ops ops(shape_device());
+  finish(ops, shape_device().allocate(1, hidden()));
+}
+
+void Model::find_ends() {
+  const std::string embedding = architecture_->embedding + ".weight";
+  for (const Weight& weight : source().weights()) {
+    if (weight.name.ends_with(embedding) && weight.role.tower == Role::Tower::Text)
+      prefix_ = weight.name.substr(0, weight.name.size() - embedding.size());
+  }
+  embedding_ = &catalog_.require(prefix_ + embedding, 0, hidden());
+  if (const std::string& name = architecture_->position_embedding; !name.empty())
+    positions_ = &catalog_.require(prefix_ + name + ".weight", longest_context(), hidden());
+
+  std::string head = "language_model.lm_head.weight";
+  if (catalog_.find(head) == nullptr) head = "lm_head.weight";
+  if (catalog_.find(head) != nullptr) {
+    head_ = &catalog_.require(head, embedding_->layer.rows, hidden());
+  } else if (source().tied_embedding() != nullptr) {
+    head_ = embedding_;
+  }
+}
+
+void Model::require_head(std::string_view advice) const {
+  if (has_head()) return;
+  fail_tensor(source().checkpoint().location().folder(), "lm_head.weight",
+              "is missing, so the model predicts no tokens; {}", advice);
+}
+
+Weights Model::weights_on(Device& device, size_t block) const {
+  return {catalog_, device, fmt::format("{}{}.{}.", prefix_, architecture_->block_list, block)};
+}
+
+Weights Model::check_block(size_t block, BlockMemory* memory) const {
+  Ops ops(shape_device());
+  Weights weights = weights_on(shape_device(), block);
+  run_block(block, {ops, weights, {1, 1}, memory}, shape_device().allocate(1, hidden()));
+  return weights;
+}
+
+// A tensor that the pass does not use means a variant of the family that it does not know.
+void Model::refuse_unused_tensors() const {
+  const std::string list = prefix_ + architecture_->block_list + ".";
+  const Json& config = text_config(source().checkpoint().config());
+  const auto refuse = [&](const Weight& weight) {
+    fail_tensor(weight.path(), weight.name,
+                "has no place in the {} model that config.json describes; check that it belongs to "
+                "these weights",
+                source().family().model_type);
+  };
+  for (const Weight& weight : source().weights()) {
+    if (!weight.name.starts_with(list) || is_spare(weight)) continue;
+    size_t block = blocks();
+    std::from_chars(weight.name.data() + list.size(), &*weight.name.end(), block);
+    if (block >= blocks() && member(config, "num_nextn_predict_layers") > 0)
+      continue;  // a draft layer
+    if (block >= blocks()) refuse(weight);
+    const Weights& used = outlines_[block];
+    const std::string name = weight.name.substr(std::min(used.prefix().size(), weight.name.size()));
+    const bool of_linear = used.linears().contains(name.substr(0, name.rfind('.'))) &&
+                           (name.ends_with(".weight") || name.ends_with(".bias"));
+    const bool is_denied =
+        (name == "self_attn.o_proj.bias" && member(config, "attention_bias") == false) ||
+        (name == "mlp.down_proj.bias" && member(config, "mlp_bias") == false);
+    if (is_denied || (!of_linear && !used.others().contains(name))) refuse(weight);
+  }
+}
+
+void Model::reserve(const Footprint& footprint, std::string_view advice) const {
+  for (const Weights& outline : outlines_) {
+    uint64_t outputs = 0;
+    uint64_t inputs = 0;
+    for (const auto& [module, linear] : outline.linears()) {
+      outputs = std::max<uint64_t>(outputs, linear.matrix->layer.rows);
+      inputs = std::max<uint64_t>(inputs, linear.matrix->layer.cols);
+    }
+    const uint64_t floats = footprint.tokens * (footprint.widest_copies * outputs + 4 * hidden()) +
+                            footprint.squares * inputs * inputs;
+    device_.reserve(footprint.weight_copies * outline.bytes() + floats * sizeof(float), advice);
+  }
+}
+
+uint64_t Model::memory_bytes(size_t tokens) const {
+  uint64_t bytes = 0;
+  for (size_t block = 0; block < blocks(); ++block) {
+    BlockMemory memory{tokens};
+    check_block(block, &memory);
+    bytes += memory.bytes();
+  }
+  return bytes;
+}
+
+Tensor Model::embed(std::span<const int32_t> ids, const Batch& batch) const {
+  Tensor x = load_rows(device_, *embedding_, ids);
+  if (const float scale = architecture_->embedding_scale; scale != 1)
+    device_.run(x.rows, kernels::Combine{x, x, {}, scale});
+  if (positions_ == nullptr) return x;
+  std::vector<int32_t> places(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    places[i] = static_cast<int32_t>(batch.start + i % batch.length);
+  device_.add_to(x, load_rows(device_, *positions_, places));
+  return x;
+}
+
+Var Model::finish(Ops& ops, const Var& x) const {
+  Weights weights(catalog_, ops.device(), prefix_);
+  return Pass{ops, weights}.norm(architecture_->final_norm, x, architecture_->norm);
+}
+
+Linear Model::head(size_t slice) const {
+  const size_t first = slice * kHeadSlice;
+  return load_linear(device_, catalog_, *head_, first, std::min(kHeadSlice, vocabulary() - first));
+}
+
+}  // namespace bitpress

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "decoder/architecture.h"
+
+namespace bitpress {
+
+// A checkpoint that can be run a block at a time. It holds no weights itself: callers keep those
+// that they have room for.
+class Model {
+ public:
+  // Checks the config, and every tensor's shape, by a pass that does no arithmetic.
+  Model(const Source& source, Device& device);
+
+  const Source& source() const { return catalog_.source(); }
+  Device& device() const { return device_; }
+  size_t blocks() const { return architecture_->blocks; }
+  size_t hidden() const { return architecture_->hidden; }
+  size_t vocabulary() const { return embedding_->layer.rows; }
+  size_t longest_context() const { return architecture_->longest_context; }
+
+  Tensor embed(std::span<const int32_t> ids, const Batch& batch) const;
+
+  // A block's weights, none of them loaded yet.
+  Weights weights(size_t block) const { return weights_on(device_, block); }
+  // All of them, with shapes but no data.
+  const Weights& outline(size_t block) const { return outlines_[block]; }
+  Var run_block(size_t block, Pass pass, const Var& x) const {
+    return architecture_->block(pass, block, x);
+  }
+  // What a block's work holds at once, at the least.
+  struct Footprint {
+    size_t tokens = 1;
+    size_t weight_copies = 1;
+    size_t widest_copies = 3;  // of the widest layer's outputs
+    size_t squares = 0;        // of the widest layer's inputs
+  };
+  // Fails if the device has no room for that.
+  void reserve(const Footprint& footprint, std::string_view advice) const;
+
+  // What the blocks remember of one sequence.
+  uint64_t memory_bytes(size_t tokens) const;
+
+  // The last norm, whose output the head reads.
+  Var finish(Ops& ops, const Var& x) const;
+  // A reward model or an embedding model has no head. It can be calibrated, but predicts no tokens:
+  // whatever needs the head is then an Error, which ends with `advice`.
+  bool has_head() const { return head_ != nullptr; }
+  void require_head(std::string_view advice) const;
+  // The head comes in slices of the vocabulary, as all its logits would not fit.
+  static constexpr size_t kHeadSlice = 4096;
+  size_t head_slices() const { return ceil_div(vocabulary(), kHeadSlice); }
+  Linear head(size_t slice) const;
+  Tensor head_rows(std::span<const int32_t> ids) const { return load_rows(device_, *head_, ids); }
+
+ private:
+  Weights weights_on(Device& device, size_t block) const;
+  Weights check_block(size_t block, BlockMemory* memory) const;
+  void find_ends();
+  void refuse_unused_tensors() const;
+
+  Catalog catalog_;
+  Device& device_;
+  std::unique_ptr<Architecture> architecture_;
+  std::string prefix_;
+  const Matrix* embedding_ = nullptr;
+  const Matrix* positions_ = nullptr;
+  const Matrix* head_ = nullptr;
+  std::vector<Weights> outlines_;
+};
+
+}  // namespace bitpress

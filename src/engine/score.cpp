@@ -1,0 +1,180 @@
+#include "engine/score.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/run.h"
+#include "engine/generator.h"
+
+namespace bitpress {
+namespace {
+
+using Figure = kernels::SummarizeLogits::Field;
+
+constexpr size_t kBatchTokens = 1024;
+constexpr size_t kChunkTokens = 8192;  // enough that loading the weights again costs little
+
+// One token's softmax, as far as the slices of the vocabulary that it has seen.
+struct Softmax {
+  double top = -INFINITY;
+  double mass = 0;
+  double lead = 0;
+  double target = 0;
+  size_t choice = 0;
+
+  void add(const float* slice, size_t first_id) {
+    if (slice[Figure::kTop] > top) {
+      const double shrink = std::exp(top - slice[Figure::kTop]);
+      mass *= shrink;
+      lead *= shrink;
+      top = slice[Figure::kTop];
+      choice = first_id + static_cast<size_t>(std::max(slice[Figure::kChoice], 0.0F));
+    }
+    const double share = std::exp(slice[Figure::kTop] - top);
+    mass += share * slice[Figure::kMass];
+    lead += share * slice[Figure::kLead];
+    target += slice[Figure::kTarget];
+  }
+
+  double log_total() const { return top + std::log(mass); }
+  double loss() const { return log_total() - target; }
+};
+
+// Some windows on their way through one model.
+struct Stream {
+  const Model& model;
+  std::vector<Var> batches;
+  std::vector<Softmax> tokens;
+};
+
+class Chunk {
+ public:
+  Chunk(const Model& model, const Model* source, std::span<const int32_t> ids, size_t length)
+      : device_(model.device()), ops_(device_), length_(length) {
+    streams_.push_back({model});
+    if (source != nullptr) streams_.push_back({*source});
+    const size_t step = std::max<size_t>(kBatchTokens / length, 1) * length;
+    for (size_t first = 0; first < ids.size(); first += step) {
+      const auto batch = ids.subspan(first, std::min(step, ids.size() - first));
+      for (Stream& stream : streams_)
+        stream.batches.emplace_back(stream.model.embed(batch, shape_of(batch.size())));
+      std::vector<int32_t> next(batch.begin(), batch.end());
+      std::rotate(next.begin(), next.begin() + 1, next.end());
+      targets_.push_back(device_.from_host(next));
+    }
+    for (Stream& stream : streams_) stream.tokens.resize(ids.size());
+  }
+
+  void run_block(size_t block) {
+    for (Stream& stream : streams_) {
+      Weights weights = stream.model.weights(block);
+      for (Var& x : stream.batches) {
+        x = stream.model.run_block(block, {ops_, weights, shape_of(x.rows())}, x);
+      }
+    }
+  }
+
+  // The sum over the tokens of their relative distance from the source's.
+  double distance() {
+    double sum = 0;
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      const Tensor& theirs = streams_[1].batches[i].value();
+      const Tensor gap = device_.copy_of(streams_[0].batches[i].value());
+      device_.add_to(gap, theirs, -1);
+      const Tensor squares = device_.allocate(gap.rows, 2);
+      device_.run(gap.rows, kernels::RowDots{squares.col_range(0, 1), gap, gap});
+      device_.run(gap.rows, kernels::RowDots{squares.col_range(1, 1), theirs, theirs});
+      const std::vector<float> pairs = device_.to_host(squares);
+      for (size_t k = 0; k < pairs.size(); k += 2)
+        sum += std::sqrt(pairs[k] / std::max(pairs[k + 1], 1e-30F));
+    }
+    return sum;
+  }
+
+  void finish() {
+    for (Stream& stream : streams_) {
+      for (Var& x : stream.batches) x = stream.model.finish(ops_, x);
+    }
+  }
+
+  void run_head(size_t slice) {
+    std::vector<Linear> heads;
+    for (const Stream& stream : streams_) heads.push_back(stream.model.head(slice));
+    const size_t first_id = slice * Model::kHeadSlice;
+    for (size_t i = 0, first = 0; i < targets_.size(); first += targets_[i++].size()) {
+      Tensor ours;
+      for (size_t s = 0; s < streams_.size(); ++s) {
+        const Tensor logits = apply(ops_, heads[s], streams_[s].batches[i]).value();
+        const Tensor fields = device_.allocate(logits.rows, Figure::kFields);
+        device_.run(logits.rows, kernels::SummarizeLogits{fields, logits, ours, targets_[i].data(),
+                                                          static_cast<int32_t>(first_id)});
+        const std::vector<float> values = device_.to_host(fields);
+        for (size_t t = 0; t < logits.rows; ++t)
+          streams_[s].tokens[first + t].add(&values[t * Figure::kFields], first_id);
+        ours = logits;
+      }
+    }
+  }
+
+  void add_to(Scores& scores) const {
+    for (size_t t = 0; t < streams_[0].tokens.size(); ++t) {
+      if (t % length_ == length_ - 1) continue;
+      for (auto stream = streams_.rbegin(); stream != streams_.rend(); ++stream) {
+        if (!std::isfinite(stream->tokens[t].loss())) fail_not_finite(stream->model);
+      }
+      const Softmax& ours = streams_[0].tokens[t];
+      scores.loss.push_back(ours.loss());
+      if (streams_.size() == 1) continue;
+      const Softmax& theirs = streams_[1].tokens[t];
+      scores.source_loss.push_back(theirs.loss());
+      scores.kl.push_back(
+          std::max(0.0, theirs.lead / theirs.mass + (ours.log_total() - theirs.log_total())));
+      scores.agrees.push_back(ours.choice == theirs.choice ? 1 : 0);
+    }
+  }
+
+ private:
+  Batch shape_of(size_t tokens) const { return {tokens / length_, length_}; }
+
+  Device& device_;
+  Ops ops_;
+  size_t length_;
+  std::vector<Stream> streams_;  // the model's, then the source's
+  std::vector<Indexes> targets_;
+};
+
+}  // namespace
+
+Scores score(const Model& model, const Model* source, const Windows& windows,
+             const RunOptions& run) {
+  const uint64_t affordable =
+      model.device().memory_budget(run) / 4 / (2 * model.hidden() * sizeof(float));
+  const size_t most = std::max<size_t>(std::min(kChunkTokens, affordable) / windows.length, 1);
+  Scores scores{windows.length - 1};
+  if (source != nullptr) scores.block_errors.resize(model.blocks());
+
+  // A step counts for its share of the arithmetic.
+  const uint64_t slice_bytes = Model::kHeadSlice * model.hidden() * sizeof(float);
+  uint64_t all_bytes = model.head_slices() * slice_bytes;
+  for (size_t block = 0; block < model.blocks(); ++block) all_bytes += model.outline(block).bytes();
+  Meter meter(run, "scoring", windows.ids.size(), "tokens");
+
+  for (size_t first = 0; first < windows.count(); first += most) {
+    const auto ids = windows.range(first, std::min(most, windows.count() - first));
+    Chunk chunk(model, source, ids, windows.length);
+    for (size_t block = 0; block < model.blocks(); ++block) {
+      chunk.run_block(block);
+      if (source != nullptr) scores.block_errors[block] += chunk.distance() / windows.ids.size();
+      meter.advance(ids.size() * model.outline(block).bytes() / all_bytes);
+    }
+    chunk.finish();
+    for (size_t slice = 0; slice < model.head_slices(); ++slice) {
+      chunk.run_head(slice);
+      meter.advance(ids.size() * slice_bytes / all_bytes);
+    }
+    chunk.add_to(scores);
+  }
+  return scores;
+}
+
+}  // namespace bitpress

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/sample_text.h"
+
+namespace bitpress {
+
+// A figure for each token but the first of each window, from the tokens before it.
+struct Scores {
+  size_t per_window = 0;
+  std::vector<float> loss;  // in nats
+
+  // These are empty without a source.
+  std::vector<float> source_loss;
+  std::vector<float> kl;
+  std::vector<float> agrees;  // 1 where both models like the same token best
+  std::vector<double> block_errors;
+};
+
+// Runs the model, and its source if there is one, over some thousands of tokens at a time. It holds
+// one block of each, or one slice of their heads.
+Scores score(const Model& model, const Model* source, const Windows& windows,
+             const RunOptions& run);
+
+}  // namespace bitpress

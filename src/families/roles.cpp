@@ -1,0 +1,225 @@
+#include "families/roles.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/strings.h"
+
+namespace bitpress {
+namespace {
+
+using Kind = Role::Kind;
+using Names = std::vector<std::string_view>;
+
+// Names of single segments; '*' at either end takes any start or ending.
+const Names kVision{"visual",        "vision*",     "*_vision",    "audio*",    "*_audio",
+                    "speech*",       "*projector*", "mm_*",        "connector", "image_encoder",
+                    "image_newline", "mlp1",        "vit_encoder", "resampler", "vpm"};
+const Names kMtp{"mtp", "mtp_*", "nextn", "eh_proj", "shared_head"};
+
+struct KindRow {
+  Kind kind;
+  Names leaves;  // the last segment of the module's name
+};
+
+// The first row that matches decides.
+const std::vector<KindRow> kKinds{
+    {Kind::Norm, {"*norm", "ln", "ln_*"}},
+    {Kind::Convolution, {"conv", "conv1d", "conv2d"}},
+    {Kind::Head, {"lm_head", "embed_out", "head", "output_layer"}},
+    {Kind::Embedding,
+     {"embed", "embed_*", "*_embed", "*embedding", "*embeddings", "wte", "wpe", "shared",
+      "relative_attention_bias"}},
+    {Kind::Router, {"gate", "router", "shared_expert_gate", "wg"}},
+    {Kind::SmallGate, {"in_proj_a", "in_proj_b", "in_proj_ba"}},
+};
+const Names kRouterParents{"router"};
+const Names kAdaLnParents{"*adaln*",  "norm",          "norm1", "norm2",
+                          "norm_out", "norm1_context", "*_mod", "modulation"};
+const Names kActivationScales{"input_scale", "input_zero_point", "k_scale", "v_scale"};
+
+const Names kConv1d{"c_attn", "q_attn", "c_proj", "c_fc"};
+const std::vector<Names> kFused{{"q_proj", "k_proj", "v_proj"},
+                                {"gate_proj", "up_proj"},
+                                {"in_proj_qkv", "in_proj_z"},
+                                {"in_proj_b", "in_proj_a"},
+                                {"query", "key", "value"},
+                                {"w1", "w3"},
+                                {"wq", "wk", "wv"},
+                                {"q_a_proj", "kv_a_proj_with_mqa"}};
+const Names kSplitInputs{"o_proj", "down_proj", "out_proj", "c_proj",       "w2",
+                         "wo",     "fc2",       "dense",    "dense_4h_to_h"};
+const Names kSplitKeyValue{"k_proj", "v_proj", "wk", "wv"};
+const Names kSplitNone{"q_a_proj", "kv_a_proj_with_mqa", "eh_proj"};
+
+struct NormRow {
+  Names readers;
+  Names norms;
+};
+
+const std::vector<NormRow> kNorms{
+    {{"q_proj", "k_proj", "v_proj", "qkv_proj", "c_attn", "in_proj_*", "query_key_value",
+      "q_a_proj", "kv_a_proj_with_mqa"},
+     {"input_layernorm", "ln_1"}},
+    {{"gate_proj", "up_proj", "gate_up_proj", "c_fc", "w1", "w3", "dense_h_to_4h"},
+     {"pre_feedforward_layernorm", "post_attention_layernorm", "ln_2"}},
+};
+
+bool is_one_of(std::string_view segment, const Names& names) {
+  return std::any_of(names.begin(), names.end(), [&](std::string_view name) {
+    const bool any_start = name.starts_with('*');
+    const bool any_end = name.ends_with('*');
+    name = name.substr(any_start, name.size() - any_start - any_end);
+    if (any_start) return any_end ? contains(segment, name) : segment.ends_with(name);
+    return any_end ? segment.starts_with(name) : segment == name;
+  });
+}
+
+bool has_one_of(std::span<const std::string_view> segments, const Names& names) {
+  return std::any_of(segments.begin(), segments.end(),
+                     [&](std::string_view segment) { return is_one_of(segment, names); });
+}
+
+std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+// DeepSeek and GLM keep their draft layers after the configured ones.
+bool is_past_last_layer(const Names& segments, const Family& family) {
+  if (!family.layers || segments.size() < 3 || segments[0] != "model" || segments[1] != "layers") {
+    return false;
+  }
+  size_t index = 0;
+  std::from_chars(segments[2].begin(), segments[2].end(), index);
+  return index >= *family.layers;
+}
+
+Kind kind_of(const TensorSpec& tensor, Names segments, bool in_block) {
+  const std::string_view last = segments.back();
+  if (is_one_of(last, kActivationScales)) return Kind::ActivationScale;
+  if (last == "bias" || last.ends_with("_bias")) return Kind::Bias;
+  if (!is_float(tensor.dtype) || element_count(tensor.shape) == 0) return Kind::Other;
+  const bool is_weight = last == "weight" && segments.size() > 1;
+  if (is_weight) segments.pop_back();
+  const std::string_view leaf = segments.back();
+  const auto parents = std::span<const std::string_view>(segments).first(segments.size() - 1);
+
+  if (tensor.shape.size() < 2) return is_weight ? Kind::Norm : Kind::Other;
+  if (tensor.shape.size() > 2) {
+    const bool experts = contains(tensor.name, "expert") || contains(tensor.name, "moe.");
+    if (tensor.shape.size() == 3 && experts) return Kind::FusedExperts;
+    return is_weight ? Kind::Convolution : Kind::Other;
+  }
+  for (const KindRow& row : kKinds) {
+    if (!is_one_of(leaf, row.leaves)) continue;
+    return is_weight || row.kind >= Kind::Norm ? row.kind : Kind::Parameter;
+  }
+  if (!is_weight) return Kind::Parameter;
+  if (has_one_of(parents, kRouterParents)) return Kind::Router;
+  if (has_one_of(segments, kAdaLnParents)) return Kind::AdaLn;
+  return in_block ? Kind::Linear : Kind::Outer;
+}
+
+}  // namespace
+
+bool in_numbered_block(std::string_view name) {
+  const Names segments = split(name, '.');
+  // Not "classifier.1.weight": a block holds modules.
+  return segments.size() > 2 && std::any_of(segments.begin(), segments.end() - 2, is_number);
+}
+
+Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks) {
+  const std::string name = lower(tensor.name);
+  const Names segments = split(name, '.');
+  Role role;
+  if (has_one_of(segments, kVision)) {
+    role.tower = Role::Tower::Vision;
+  } else if (has_one_of(segments, kMtp) || is_past_last_layer(segments, family)) {
+    role.tower = Role::Tower::Mtp;
+  }
+  role.kind = kind_of(tensor, segments,
+                      !has_blocks || role.tower == Role::Tower::Mtp || in_numbered_block(name));
+  if (role.kind == Kind::Linear && segments.end()[-2] == family.probed_leaf)
+    role.kind = Kind::Probed;
+  return role;
+}
+
+bool Role::is_usual_in(Scope scope) const {
+  if (!is_matrix() || tower == Tower::Vision) return false;
+  if (scope == Scope::AllMatrices) return true;
+  return (kind == Kind::Linear || kind == Kind::FusedExperts) &&
+         (tower == Tower::Text || scope == Scope::LinearsAndMtp);
+}
+
+bool Role::is_linear_module() const {
+  return is_matrix() && kind != Kind::Embedding && kind != Kind::Router && kind != Kind::Parameter;
+}
+
+std::string_view Role::name() const {
+  constexpr std::array<std::string_view, 15> kNames{"linear",
+                                                    "experts",
+                                                    "embedding",
+                                                    "head",
+                                                    "router",
+                                                    "AdaLN",
+                                                    "small gate",
+                                                    "needed in float by transformers",
+                                                    "outside the blocks",
+                                                    "not a layer",
+                                                    "norm",
+                                                    "bias",
+                                                    "convolution",
+                                                    "activation scale",
+                                                    "not a matrix"};
+  if (tower == Tower::Vision) return "vision or audio";
+  if (tower == Tower::Mtp && kind <= Kind::FusedExperts) return "MTP";
+  return kNames[static_cast<size_t>(kind)];
+}
+
+bool is_projection(const std::string& module) {
+  static const Names kProjections{"*_proj", "embed_tokens", "lm_head", "c_attn", "c_fc",
+                                  "dense*", "fc1",          "fc2",     "query*"};
+  return is_one_of(leaf_of(module), kProjections) && !contains(leaf_of(module), "norm");
+}
+
+bool is_conv1d(const std::string& module, const Family& family) {
+  return family.conv1d && is_one_of(leaf_of(module), kConv1d);
+}
+
+std::string experts_of(const std::string& module) {
+  constexpr std::string_view kSegment = ".experts";
+  const size_t at = (module + ".").find(std::string(kSegment) + ".");
+  return at == std::string::npos ? "" : module.substr(0, at + kSegment.size());
+}
+
+std::string fused_set_of(const std::string& module) {
+  if (std::string experts = experts_of(module); !experts.empty()) return experts;
+  const std::string_view leaf = leaf_of(module);
+  for (const Names& set : kFused) {
+    if (is_one_of(leaf, set)) return module.substr(0, module.size() - leaf.size()).append(set[0]);
+  }
+  return "";
+}
+
+Split split_of(const std::string& module) {
+  const std::string_view leaf = leaf_of(module);
+  if (is_one_of(leaf, kSplitInputs)) return Split::Inputs;
+  if (is_one_of(leaf, kSplitKeyValue)) return Split::KeyValueHeads;
+  return is_one_of(leaf, kSplitNone) ? Split::None : Split::Outputs;
+}
+
+std::vector<std::string> norms_before(const std::string& module) {
+  const Names segments = split(module, '.');
+  const auto index = std::find_if(segments.begin(), segments.end(), is_number);
+  std::vector<std::string> names;
+  if (index == segments.end()) return names;
+  const std::string block = module.substr(0, index->data() + index->size() - module.data());
+  for (const NormRow& row : kNorms) {
+    if (!is_one_of(segments.back(), row.readers)) continue;
+    for (const std::string_view norm : row.norms) {
+      names.push_back(block + "." + std::string(norm) + ".weight");
+    }
+  }
+  return names;
+}
+
+}  // namespace bitpress

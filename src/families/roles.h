@@ -1,0 +1,69 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "families/family.h"
+
+namespace bitpress {
+
+// The tensors that a format compresses by default.
+enum class Scope { Linears, LinearsAndMtp, AllMatrices };
+
+// What a tensor is for, judged from its name and shape.
+struct Role {
+  enum class Kind : uint8_t {
+    // Matrices.
+    Linear,
+    FusedExperts,  // [experts, rows, columns]
+    Embedding,
+    Head,
+    Router,
+    AdaLn,
+    SmallGate,  // in_proj_a and in_proj_b
+    Probed,     // transformers reads its dtype, and fails if it is packed
+    Outer,      // outside the numbered blocks, so possibly an embedding
+    Parameter,  // no module's weight
+    // Never compressed.
+    Norm,
+    Bias,
+    Convolution,
+    ActivationScale,
+    Other,
+  };
+  enum class Tower : uint8_t { Text, Vision, Mtp };
+
+  Kind kind = Kind::Other;
+  Tower tower = Tower::Text;
+
+  bool is_matrix() const { return kind < Kind::Norm; }
+  bool is_usual_in(Scope scope) const;  // compressed by default
+  bool is_linear_module() const;        // a runtime could load it compressed
+  std::string_view name() const;
+};
+
+// `has_blocks`: some tensor of the model is in a numbered block.
+Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks);
+bool in_numbered_block(std::string_view name);
+
+// Whether the module's name says that its weight is a matrix.
+bool is_projection(const std::string& module);
+
+// Whether a linear weight is stored [inputs, outputs].
+bool is_conv1d(const std::string& module, const Family& family);
+
+// "model.layers.3.mlp.experts" for any module of that layer's experts, else "".
+std::string experts_of(const std::string& module);
+
+// A name shared by the modules that runtimes fuse into one; empty if the module stands alone.
+std::string fused_set_of(const std::string& module);
+
+// How tensor parallelism splits a module.
+enum class Split { Outputs, KeyValueHeads, Inputs, None };
+Split split_of(const std::string& module);
+
+// The weights of the norm whose output the module may read, the likeliest first.
+std::vector<std::string> norms_before(const std::string& module);
+
+}  // namespace bitpress

@@ -1,0 +1,123 @@
+#include "report/details.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "base/regex.h"
+#include "source/reader.h"
+
+namespace bitpress {
+namespace {
+
+constexpr size_t kPassages = 5;
+constexpr size_t kPassageTokens = 48;
+
+struct Sums {
+  std::string storage;
+  double weights = 0;
+  double bits = 0;
+  double squares = 0;
+  double squared_errors = 0;
+
+  void add(const Matrix& matrix) {
+    const Weight& stored = *matrix.view.weight;
+    const auto count = static_cast<double>(matrix.layer.rows * matrix.layer.cols);
+    storage = storage_name(stored);
+    weights += count;
+    bits += count * 8 * stored.stored_bytes() / element_count(stored.shape);
+  }
+
+  void compare(const Matrix& ours, const Matrix& theirs) {
+    const Layer& layer = ours.layer;
+    ViewReader readers[2];
+    readers[0].open(ours.view, layer.cols, layer.rows);
+    readers[1].open(theirs.view, layer.cols, layer.rows);
+    for (size_t row = 0; row < layer.rows; row += kTileRows) {
+      const size_t count = std::min(kTileRows, layer.rows - row);
+      const float* a = readers[0].floats(row, count);
+      const float* b = readers[1].floats(row, count);
+      for (size_t i = 0; i < count * layer.cols; ++i) {
+        squares += b[i] * b[i];
+        squared_errors += (a[i] - b[i]) * (a[i] - b[i]);
+      }
+    }
+  }
+};
+
+std::string without_expert_number(std::string module) {
+  static const Regex number(R"((?<=experts\.)\d+)");
+  if (const auto found = number.find(module))
+    module.replace(found->begin, found->end - found->begin, "*");
+  return module;
+}
+
+std::vector<Passage::Token> spell(std::span<const int32_t> ids, const float* kl,
+                                  const Tokenizer* tokenizer) {
+  std::vector<Passage::Token> tokens;
+  size_t shown = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (tokenizer == nullptr) {
+      tokens.push_back({fmt::format("{} ", ids[i]), kl[i]});
+      continue;
+    }
+    const std::string bytes = tokenizer->decode(ids.first(i + 1));
+    const size_t end = std::max(shown, whole_characters(bytes));
+    tokens.push_back({valid_utf8(bytes.substr(shown, end - shown)), kl[i]});
+    shown = end;
+  }
+  return tokens;
+}
+
+}  // namespace
+
+std::vector<LayerLoss> measure_layers(const Model& model, const Model* source) {
+  std::vector<LayerLoss> layers;
+  for (size_t block = 0; block < model.blocks(); ++block) {
+    std::map<std::string, Sums> by_name;
+    for (const auto& [module, linear] : model.outline(block).linears()) {
+      Sums& sums = by_name[without_expert_number(module)];
+      sums.add(*linear.matrix);
+      if (source != nullptr)
+        sums.compare(*linear.matrix, *source->outline(block).linears().at(module).matrix);
+    }
+    for (const auto& [name, sums] : by_name) {
+      layers.push_back({block, name, sums.storage, sums.bits / sums.weights});
+      if (source != nullptr)
+        layers.back().relative_error = std::sqrt(sums.squared_errors / (sums.squares + 1e-300));
+    }
+  }
+  return layers;
+}
+
+std::vector<Passage> worst_passages(const Scores& scores, const Windows& windows,
+                                    const Tokenizer* tokenizer) {
+  const size_t size = std::min(kPassageTokens, scores.per_window);
+  std::vector<std::pair<double, size_t>> means;  // and where they start among the scores
+  for (size_t window = 0; window < scores.kl.size(); window += scores.per_window) {
+    for (size_t at = window; at < window + scores.per_window; at += size) {
+      const size_t first = std::min(at, window + scores.per_window - size);
+      const float* kl = &scores.kl[first];
+      means.emplace_back(std::accumulate(kl, kl + size, 0.0) / size, first);
+    }
+  }
+  std::sort(means.rbegin(), means.rend());
+
+  std::vector<Passage> passages;
+  for (const auto& [mean, first] : means) {
+    const size_t token = first + first / scores.per_window + 1;
+    const auto overlaps = [&](const Passage& shown) {
+      return token < shown.first_token + size && shown.first_token < token + size;
+    };
+    if (passages.size() == kPassages || std::ranges::any_of(passages, overlaps)) continue;
+    passages.push_back(
+        {token, mean,
+         spell(std::span(windows.ids).subspan(token, size), &scores.kl[first], tokenizer)});
+  }
+  return passages;
+}
+
+}  // namespace bitpress

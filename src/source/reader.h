@@ -1,0 +1,71 @@
+#pragma once
+
+#include <vector>
+
+#include "source/tensor_view.h"
+
+namespace bitpress {
+
+// Reads rows of one weight's stored matrix at a time, in bounded memory. What it returns lasts
+// until the next call. One for each thread.
+class WeightReader {
+ public:
+  // Rows up to `end_row` will be wanted, in rising order.
+  void open(const Weight& weight, size_t end_row);
+
+  // The stored rows, in dense_fields_of() the weight.
+  const Strip& strip(size_t row, size_t count);
+  // For a weight with a scheme.
+  Tile& codes(size_t row, size_t count);
+  // For any weight: a plain one in its own dtype, a quantized one decoded to F32.
+  Rows numbers(size_t row, size_t count);
+
+ private:
+  const Weight* weight_ = nullptr;
+  std::vector<Field> fields_;
+  std::vector<Field> dense_fields_;
+  std::vector<FileOffset> offsets_;
+  size_t end_row_ = 0;
+  size_t least_rows_ = 0;  // to read at once
+  size_t loaded_begin_ = 0;
+  size_t loaded_end_ = 0;
+  Strip strip_;
+  Strip dense_;
+  Tile tile_;
+  Buffer<float> decoded_;
+};
+
+// The same for a view, whose rows are `cols` wide.
+class ViewReader {
+ public:
+  void open(const View& view, size_t cols, size_t end_row);
+
+  // These two are not for a transposed view.
+  const Strip& strip(size_t row, size_t count) {
+    return reader_.strip(view_.first_row + row, count);
+  }
+  Tile& codes(size_t row, size_t count);
+  Rows numbers(size_t row, size_t count);
+  // The same as F32 rows without gaps.
+  const float* floats(size_t row, size_t count);
+
+ private:
+  void load_transposed(size_t row, size_t count);
+
+  View view_;
+  size_t cols_ = 0;
+  size_t end_row_ = 0;
+  size_t loaded_begin_ = 0;
+  size_t loaded_end_ = 0;
+  WeightReader reader_;
+  Buffer<float> transposed_;
+  Buffer<float> widened_;
+};
+
+// As many threads as the options allow, at the 64 MiB that one may need for layers of real models.
+size_t streaming_threads(const RunOptions& run);
+
+// A whole matrix as F32.
+std::vector<float> read_floats(const Matrix& matrix);
+
+}  // namespace bitpress

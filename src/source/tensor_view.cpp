@@ -1,0 +1,98 @@
+#include "source/tensor_view.h"
+
+#include "base/error.h"
+
+namespace bitpress {
+namespace {
+
+using Experts = Family::Experts;
+
+// Fused tensors and the modules that they hold; the second takes the later half of the outputs.
+struct Fusion {
+  std::string_view leaf;
+  std::vector<std::string_view> modules;
+  std::string_view partner;
+};
+
+const std::vector<Fusion> kFusions{
+    {"gate_up_proj", {"gate_proj", "up_proj"}, "down_proj"},
+    {"down_proj", {"down_proj"}, "gate_up_proj"},
+    {"w13", {"w1", "w3"}, "w2"},
+    {"w2", {"w2"}, "w13"},
+    {"gate_proj", {"gate_proj"}, ""},
+    {"up_proj", {"up_proj"}, ""},
+};
+
+// With hidden size H and expert width I, the pair is [2I, H] and [H, I], or [H, 2I] and [I, H]: no
+// shapes fit both. Checkpoints of one family come both ways, so shapes beat the table.
+std::optional<Experts> arrangement(const Weight& weight, const Weight* partner, bool is_double,
+                                   const Source& source) {
+  const std::optional<Experts> known = source.family().experts;
+  if (known == Experts::Interleaved) return known;
+  if (partner != nullptr && partner->shape.size() == 3) {
+    const Shape& up = is_double ? weight.shape : partner->shape;
+    const Shape& down = is_double ? partner->shape : weight.shape;
+    if (up[1] == 2 * down[2] && up[2] == down[1]) return Experts::OutputsFirst;
+    if (up[2] == 2 * down[1] && up[1] == down[2]) return Experts::InputsFirst;
+  }
+  if (known) return known;
+  const Json& hidden = member(text_config(source.checkpoint().config()), "hidden_size");
+  if ((hidden == weight.shape[1]) == (hidden == weight.shape[2])) return std::nullopt;
+  const bool reads_hidden =
+      !weight.module().ends_with("down_proj") && !weight.module().ends_with("w2");
+  return (hidden == weight.shape[2]) == reads_hidden ? Experts::OutputsFirst : Experts::InputsFirst;
+}
+
+std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
+  const std::string module = weight.module();
+  const size_t dot = module.rfind('.');
+  const std::string parent = module.substr(0, dot);
+  const auto fusion = std::find_if(kFusions.begin(), kFusions.end(), [&](const Fusion& row) {
+    return row.leaf == module.substr(dot + 1);
+  });
+  if (fusion == kFusions.end()) return {};
+  const Weight* partner = source.find(
+      fmt::format("{}.{}{}", parent, fusion->partner, weight.name.substr(module.size())));
+  const size_t shares = fusion->modules.size();
+  const auto order = arrangement(weight, partner, shares == 2, source);
+  if (!order || order == Experts::Interleaved) return {};
+
+  const bool transposed = order == Experts::InputsFirst;
+  const size_t all_outputs = weight.shape[transposed ? 2 : 1];
+  const size_t inputs = weight.shape[transposed ? 1 : 2];
+  if (all_outputs % shares != 0) return {};
+  const size_t outputs = all_outputs / shares;
+  const std::string set = parent.ends_with("experts") ? parent : parent + ".experts";
+  std::vector<Matrix> matrices;
+  for (size_t expert = 0; expert < weight.shape[0]; ++expert) {
+    for (size_t share = 0; share < shares; ++share) {
+      View view{&weight, expert * weight.shape[1], 0, transposed};
+      (transposed ? view.first_col : view.first_row) += share * outputs;
+      matrices.push_back(
+          {plain_layer({fmt::format("{}.{}.{}.weight", set, expert, fusion->modules[share]),
+                        weight.dtype,
+                        {outputs, inputs}}),
+           view});
+    }
+  }
+  return matrices;
+}
+
+}  // namespace
+
+Matrix as_tensor(const Weight& weight) {
+  return {plain_layer(weight), {&weight, 0, 0, weight.transposed}};
+}
+
+std::vector<Matrix> as_modules(const Weight& weight, const Source& source) {
+  if (weight.role.kind == Role::Kind::FusedExperts) return split_experts(weight, source);
+  Matrix matrix = as_tensor(weight);
+  if (weight.shape.size() == 2 && is_conv1d(weight.module(), source.family())) {
+    std::swap(matrix.layer.rows, matrix.layer.cols);
+    matrix.layer.transposed = true;
+    matrix.view.transposed = !matrix.view.transposed;
+  }
+  return {matrix};
+}
+
+}  // namespace bitpress

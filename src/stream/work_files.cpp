@@ -1,0 +1,122 @@
+#include "stream/work_files.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "containers/old_output.h"
+
+namespace bitpress {
+namespace {
+
+// Shorter than any safetensors header. Empty for a file that is all head, or has none.
+std::string mark_of(const Plan& plan, size_t index, const std::string& job) {
+  const OutputFile& file = plan.files[index];
+  if (file.is_copy || file.size == file.head.size()) return "";
+  return fmt::format("{}{:08}", job.substr(job.size() - 16), index);
+}
+
+bool begins_with(const File& file, std::string_view bytes) {
+  constexpr size_t kChunk = 1 << 20;  // an index may be large
+  std::string found;
+  for (size_t at = 0; at < bytes.size(); at += kChunk) {
+    found.resize(std::min(kChunk, bytes.size() - at));
+    file.read(at, found.data(), found.size());
+    if (found != bytes.substr(at, kChunk)) return false;
+  }
+  return true;
+}
+
+bool is_plain_file(const fs::path& path) {
+  std::error_code missing;
+  return fs::is_regular_file(fs::symlink_status(path, missing));
+}
+
+[[noreturn]] void fail_lost(const fs::path& path) {
+  throw LostFile(path,
+                 "was removed or changed by another program, so nothing is published; stop that "
+                 "program, and run the same command again");
+}
+
+}  // namespace
+
+WorkFiles::WorkFiles(const Plan& plan, fs::path folder, const std::string& job)
+    : plan_(plan), folder_(std::move(folder)), job_(job) {
+  for (size_t i = 0; i < plan.files.size(); ++i) {
+    const fs::path path = folder_ / plan.files[i].name;
+    fs::create_directories(path.parent_path());
+    File& file = files_.emplace_back(path, File::Mode::Write);
+    file.allocate(plan.files[i].size);
+    const std::string mark = mark_of(plan, i, job);
+    file.write(0, mark.data(), mark.size());
+    file.release_if_many();
+  }
+}
+
+void WorkFiles::release() {
+  for (File& file : files_) file.release();
+}
+
+void WorkFiles::sync() const {
+  for (const File& file : files_) file.sync();
+}
+
+void WorkFiles::write_heads(double seconds) const {
+  for (size_t i = 0; i < files_.size(); ++i) {
+    if (!begins_with(files_[i], mark_of(plan_, i, job_))) fail_lost(files_[i].path());
+  }
+  for (size_t i = 0; i < files_.size(); ++i) {
+    const OutputFile& file = plan_.files[i];
+    files_[i].write(0, file.head.data(), file.head.size());
+    if (file.clock_at != 0)
+      files_[i].write(file.clock_at, fmt::format("{:.{}f}", seconds, kClockWidth).data(),
+                      kClockWidth);
+    files_[i].start_writeback(0, 0);
+    label_as_output(folder_, file.name);
+  }
+}
+
+void WorkFiles::check_in_place(const fs::path& folder) const {
+  for (size_t i = 0; i < files_.size(); ++i) {
+    const fs::path path = folder / plan_.files[i].name;
+    if (!is_plain_file(path) || !files_[i].is_at(path) ||
+        stamp_of(path).size != plan_.files[i].size)
+      fail_lost(path);
+  }
+}
+
+void WorkFiles::check_finished(const fs::path& folder) const {
+  check_in_place(folder);
+  check_heads(plan_, folder);
+}
+
+std::set<size_t> damaged_files(const Plan& plan, const fs::path& folder, const std::string& job,
+                               bool has_every_item) {
+  std::set<size_t> damaged;
+  for (size_t i = 0; i < plan.files.size(); ++i) {
+    const OutputFile& planned = plan.files[i];
+    const fs::path path = folder / planned.name;
+    if (is_plain_file(path) && stamp_of(path).size == planned.size) {
+      const File file(path, File::Mode::Read);
+      const std::string mark = mark_of(plan, i, job);
+      if (begins_with(file, mark)) continue;
+      if (has_every_item && begins_with(file, planned.head.substr(0, mark.size()))) continue;
+    }
+    damaged.insert(i);
+  }
+  return damaged;
+}
+
+void check_heads(const Plan& plan, const fs::path& folder) {
+  for (const OutputFile& planned : plan.files) {
+    const fs::path path = folder / planned.name;
+    if (!is_plain_file(path)) fail_lost(path);
+    // A report holds the time, and the paths as an earlier run may have spelt them.
+    const bool is_whole = planned.clock_at != 0
+                              ? Json::accept(read_file(path))
+                              : stamp_of(path).size == planned.size &&
+                                    begins_with(File(path, File::Mode::Read), planned.head);
+    if (!is_whole) fail_lost(path);
+  }
+}
+
+}  // namespace bitpress

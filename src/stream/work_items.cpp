@@ -1,0 +1,108 @@
+#include "stream/work_items.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "containers/fingerprint.h"
+
+namespace bitpress {
+namespace {
+
+constexpr uint64_t kCopyBytes = 8 << 20;
+constexpr uint64_t kRowMajorBytes = 8 << 20;
+constexpr uint64_t kTransposedBytes = 24 << 20;  // all in memory at once, for long writes
+
+void add_bytes(WorkItem::Kind kind, size_t index, uint64_t bytes, std::vector<WorkItem>& items) {
+  for (uint64_t at = 0; at < bytes; at += kCopyBytes) {
+    const uint64_t count = std::min(kCopyBytes, bytes - at);
+    items.push_back({kind, index, at, count, count});
+  }
+}
+
+void add_rows(const Job& job, size_t index, std::vector<WorkItem>& items) {
+  const Layer& layer = job.layer;
+  const Weight& weight = *job.source.weight;
+  const bool across = job.fields[0].segments > 1 || job.source.transposed;
+  const size_t count =
+      job.action == Job::Action::Ternarize
+          ? 1  // its scale needs every row
+          : ceil_div(job.fields[0].bytes(), across ? kTransposedBytes : kRowMajorBytes);
+  const size_t step = round_up(ceil_div(layer.rows, count), kRowAlignment);
+  const double row_bytes =
+      static_cast<double>(weight.stored_bytes()) / (weight.rows * weight.cols) * layer.cols;
+  for (size_t row = 0; row < layer.rows; row += step) {
+    const size_t rows = std::min(step, layer.rows - row);
+    items.push_back(
+        {WorkItem::Kind::Rows, index, row, rows, static_cast<uint64_t>(rows * row_bytes)});
+  }
+}
+
+uint64_t source_bytes(const std::vector<WorkItem>& items) {
+  uint64_t total = 0;
+  for (const WorkItem& item : items) total += item.source_bytes;
+  return total;
+}
+
+// Spreads the copies evenly among the computed items, which keeps the disk and the cores busy at
+// once, and the threads from queueing for one file's write lock.
+std::vector<WorkItem> interleave(const std::vector<WorkItem>& computed,
+                                 const std::vector<WorkItem>& copied) {
+  const double ratio =
+      static_cast<double>(source_bytes(copied)) / std::max<uint64_t>(1, source_bytes(computed));
+  std::vector<WorkItem> items;
+  auto copy = copied.begin();
+  double owed = 0;
+  for (const WorkItem& item : computed) {
+    items.push_back(item);
+    for (owed += ratio * item.source_bytes; owed > 0 && copy != copied.end(); ++copy) {
+      items.push_back(*copy);
+      owed -= copy->source_bytes;
+    }
+  }
+  items.insert(items.end(), copy, copied.end());
+  return items;
+}
+
+}  // namespace
+
+std::vector<WorkItem> work_items_of(const Plan& plan) {
+  std::vector<WorkItem> computed;
+  std::vector<WorkItem> copied;
+  for (size_t i = 0; i < plan.files.size(); ++i) {
+    if (plan.files[i].is_copy) add_bytes(WorkItem::Kind::FileBytes, i, plan.files[i].size, copied);
+  }
+  for (size_t i = 0; i < plan.jobs.size(); ++i) {
+    const Job& job = plan.jobs[i];
+    if (job.action == Job::Action::Copy) {
+      add_bytes(WorkItem::Kind::TensorBytes, i, job.layer.bytes(), copied);
+    } else if (job.action != Job::Action::Omit) {
+      add_rows(job, i, computed);
+    }
+  }
+  return interleave(computed, copied);
+}
+
+std::string fingerprint(const Plan& plan) {
+  Fingerprint hash;
+  hash.add(fmt::format("{} {} {}", version(), plan.command, plan.method));
+  hash.add(plan.source->manifest().json.dump());
+  hash.add(plan.source->checkpoint());
+  if (plan.calibration) {
+    hash.add(plan.calibration->to_json().dump());
+    if (plan.calibration->on_gpu) hash.add("gpu");
+    if (!plan.calibration->text.empty()) hash.add(plan.calibration->id_bytes());
+  }
+  for (const OutputFile& file : plan.files) {
+    hash.add(file.name);
+    if (file.clock_at == 0) hash.add(file.head);  // a report holds the paths as they were typed
+    if (file.is_copy) hash.add_file(plan.source->checkpoint().location(), file.name);
+  }
+  for (const Job& job : plan.jobs) hash.add(storage_name(job.layer));
+  return hash.portable_hex() + "-" + hash.hex();
+}
+
+bool is_same_plan(std::string_view fingerprint, std::string_view other) {
+  return fingerprint.substr(0, fingerprint.find('-')) == other.substr(0, other.find('-'));
+}
+
+}  // namespace bitpress

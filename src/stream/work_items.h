@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace bitpress {
+
+// The unit of work that a thread takes and the journal records. Items follow from the plan alone,
+// so any number of threads can resume any run.
+struct WorkItem {
+  enum class Kind : uint8_t { Rows, TensorBytes, FileBytes };
+
+  Kind kind;
+  size_t index;  // of the job, or of the side file among the plan's files
+  uint64_t first;
+  uint64_t count;
+  uint64_t source_bytes;
+};
+
+std::vector<WorkItem> work_items_of(const Plan& plan);
+
+// The output file that a item lies in.
+inline size_t file_of(const Plan& plan, const WorkItem& item) {
+  return item.kind == WorkItem::Kind::FileBytes ? item.index
+                                                : plan.jobs[item.index].positions[0].file;
+}
+
+// Differs whenever the bytes to be written might: by the plan, or by the source's files.
+std::string fingerprint(const Plan& plan);
+// Compares fingerprints from two machines, leaving out what their file systems may number
+// otherwise.
+bool is_same_plan(std::string_view fingerprint, std::string_view other);
+
+}  // namespace bitpress

@@ -1,0 +1,199 @@
+#include "stream/worker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <tuple>
+
+#include "base/error.h"
+#include "codecs/cast.h"
+#include "stream/sparse_strip.h"
+
+namespace bitpress {
+namespace {
+
+// A strip of a row-major layer is written while it is still in the cache.
+constexpr size_t kCachedStripBytes = 512 << 10;
+
+[[noreturn]] void fail_job(const Job& job, std::string_view problem) {
+  const Weight& weight = *job.source.weight;
+  fail_tensor(weight.path(), weight.name, "{}", problem);
+}
+
+// Calibrated methods fall back to it.
+bool uses_search(const Plan& plan) { return !plan.sparse && plan.method != "rtn"; }
+
+size_t tile_rows_of(const Layer& layer) {
+  const bool blocks =
+      layer.scheme && layer.scheme->block_rows > 1 && layer.scheme->group_size != kPerRow;
+  return blocks ? kRowAlignment : kTileRows;
+}
+
+}  // namespace
+
+void round_or_fail(const Job& job, const Rows& weights, const ScaleSearch& search, Tile& tile) {
+  const RoundResult result = round_rows(weights, *job.layer.scheme, search, tile);
+  if (result == RoundResult::NotFinite) fail_not_finite(job);
+  if (result == RoundResult::ScaleOutOfRange) {
+    fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
+                              "with --ignore, or use more bits",
+                              dtype_name(job.layer.scheme->scale_dtype)));
+  }
+}
+
+void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
+                        std::span<const FileOffset> offsets, const LayerResult* prepared) {
+  if (job.action == Job::Action::Measure && prepared == nullptr)
+    fail_job(job, "belongs to no block that text passes through; leave out --kv-cache");
+  prepared_ = prepared;
+  const Layer& layer = job.layer;
+  const size_t end = first_row + rows;
+  const size_t cached_rows = ceil_div(kCachedStripBytes * layer.rows, job.fields[0].bytes());
+  const size_t strip_rows =
+      job.fields[0].segments > 1 ? rows : round_up(cached_rows, tile_rows_of(layer));
+  if (job.action == Job::Action::Quantize) guess_importance(job);
+  if (job.action == Job::Action::Ternarize) measure_mean(job);
+  dense_fields_ = dense_fields_of(layer);
+  reader_.open(job.source, layer.cols, end);
+
+  for (size_t row = first_row; row < end; row += strip_rows) {
+    const size_t count = std::min(strip_rows, end - row);
+    const Strip& dense = make_strip(job, row, count);
+    if (layer.sparsity) {
+      sparse_strip_.reset(job.fields, row, count);
+      store_sparse(job, *plan_.sparse, dense, sparse_row_, sparse_strip_);
+    }
+    (layer.sparsity ? sparse_strip_ : dense).write(offsets);
+  }
+}
+
+const Strip& Worker::make_strip(const Job& job, size_t first_row, size_t rows) {
+  if (job.action == Job::Action::Transfer) return reader_.strip(first_row, rows);
+  const auto make = job.action == Job::Action::Quantize    ? &Worker::quantize
+                    : job.action == Job::Action::Recode    ? &Worker::recode
+                    : job.action == Job::Action::Ternarize ? &Worker::ternarize
+                                                           : &Worker::decode;
+  strip_.reset(dense_fields_, first_row, rows);
+  const size_t step = tile_rows_of(job.layer);
+  for (size_t done = 0; done < rows; done += step)
+    (this->*make)(job, first_row + done, std::min(step, rows - done));
+  return strip_;
+}
+
+// With no data, the gain of the norm before a layer stands in for each input's energy. In real
+// models that energy grows about as the gain does, not as its square.
+void Worker::guess_importance(const Job& job) {
+  importance_.clear();
+  const bool along_inputs =
+      job.layer.transposed || !is_conv1d(job.layer.module(), plan_.source->family());
+  const Weight* norm = plan_.source->norm_before(job.layer.module(), job.layer.cols);
+  if (!uses_search(plan_) || norm == nullptr || !along_inputs) return;
+  importance_ = read_floats(as_tensor(*norm));
+  const float offset = plan_.source->family().offset_norms ? 1 : 0;
+  for (float& gain : importance_) gain = std::abs(gain + offset);
+  const double mean =
+      std::accumulate(importance_.begin(), importance_.end(), 0.0) / importance_.size();
+  if (!std::isnormal(mean)) return importance_.clear();
+  for (float& value : importance_) value = static_cast<float>(value / mean + 0.02);
+}
+
+Rows Worker::prepared_rows(const Job& job, size_t row, size_t count) const {
+  const size_t cols = job.layer.cols;
+  return {&prepared_->values[row * cols], DType::F32, count, cols, cols * sizeof(float)};
+}
+
+void Worker::take_prepared_codes(size_t row, size_t count) {
+  const Tile& whole = prepared_->tile;
+  tile_.reset(whole.scheme, count, whole.cols);
+  std::copy_n(whole.row(row), count * whole.stride, tile_.row(0));
+  std::copy_n(&whole.scales[row * whole.groups], count * whole.groups, tile_.scales.data());
+  std::copy_n(&whole.zeros[row * whole.groups], count * whole.groups, tile_.zeros.data());
+}
+
+void Worker::quantize(const Job& job, size_t row, size_t count) {
+  if (prepared_ != nullptr && prepared_->values.empty()) {
+    take_prepared_codes(row, count);
+  } else {
+    ScaleSearch search;
+    if (uses_search(plan_)) search = {search_stretches(*job.layer.scheme), importance_};
+    const Rows weights =
+        prepared_ != nullptr ? prepared_rows(job, row, count) : reader_.numbers(row, count);
+    round_or_fail(job, weights, search, tile_);
+  }
+  job.layer.layout->pack(job.layer, tile_, row, strip_);
+}
+
+void Worker::recode(const Job& job, size_t row, size_t count) {
+  Tile& tile = reader_.codes(row, count);
+  if (!tile.group_of.empty()) {
+    fail_job(job,
+             "has groups in activation order (g_idx), which cannot move to another format; "
+             "`bitpress quantize` can round it again");
+  }
+  tile.scheme = *job.layer.scheme;
+  const size_t scales = tile.scales.size();
+  scratch_.resize(2 * scales);
+  narrow(tile.scales.data(), tile.scheme.scale_dtype, &scratch_[scales], scales);
+  widen(&scratch_[scales], tile.scheme.scale_dtype, scratch_.data(), scales);
+  if (!std::isfinite(max_magnitude(tile.scales.data(), scales))) {
+    fail_job(job, "has a scale that is a NaN or an infinity; make the checkpoint again");
+  }
+  if (!std::equal(tile.scales.data(), tile.scales.data() + scales, scratch_.begin())) {
+    fail_job(job,
+             fmt::format("has scales that the format's {} cannot hold exactly; `bitpress quantize` "
+                         "can round it again",
+                         dtype_name(tile.scheme.scale_dtype)));
+  }
+  for (size_t r = 0; r < count; ++r) std::fill(tile.row(r) + tile.cols, tile.row(r + 1), 0);
+  job.layer.layout->pack(job.layer, tile, row, strip_);
+}
+
+void Worker::measure_mean(const Job& job) {
+  const Layer& layer = job.layer;
+  reader_.open(job.source, layer.cols, layer.rows);
+  double sum = 0;
+  for (size_t row = 0; row < layer.rows; row += kTileRows) {
+    const size_t count = std::min(kTileRows, layer.rows - row);
+    const float* values = reader_.floats(row, count);
+    for (size_t i = 0; i < count * layer.cols; ++i) sum += std::abs(values[i]);
+  }
+  if (!std::isfinite(sum)) fail_not_finite(job);
+  mean_magnitude_ = std::max(static_cast<float>(sum / (layer.rows * layer.cols)), 1e-5F);
+}
+
+// BitNet's rounding. Pruning comes first, while the magnitudes still tell the weights apart.
+void Worker::ternarize(const Job& job, size_t row, size_t count) {
+  const Layer& layer = job.layer;
+  const float factor = 1 / mean_magnitude_;
+  const float* values = reader_.floats(row, count);
+  tile_.reset(*layer.scheme, count, layer.cols);
+  sparse_row_.reset(DType::F32, layer.cols, layer.sparsity->run);
+  scratch_.resize(layer.cols);
+  for (size_t r = 0; r < count; ++r) {
+    if (!sparse_row_.load(values + r * layer.cols)) fail_not_finite(job);
+    prune(*plan_.sparse, layer, row + r, sparse_row_);
+    std::ignore = sparse_row_.store_dense(scratch_.data());  // measured again when it is stored
+    for (size_t k = 0; k < layer.cols; ++k) {
+      const float steps = scratch_[k] * factor;
+      tile_.row(r)[k] = static_cast<int8_t>((steps > 0.5F) - (steps < -0.5F));
+    }
+    tile_.scales[r] = 1 / factor;
+  }
+  layer.layout->pack(layer, tile_, row, strip_);
+}
+
+void Worker::decode(const Job& job, size_t row, size_t count) {
+  const size_t size = count * job.layer.cols;
+  const float* values =
+      prepared_ != nullptr ? &prepared_->values[row * job.layer.cols] : reader_.floats(row, count);
+  const float largest = max_magnitude(values, size);
+  if (!std::isfinite(largest) && job.source.weight->scheme) {
+    fail_job(job, "decodes to a NaN or an infinity; make the checkpoint again from its source");
+  }
+  if (job.layer.dtype == DType::F16 && std::isfinite(largest) && largest >= 65520) {
+    fail_job(job, "has values too large for F16; dequantize with --dtype bf16 or f32");
+  }
+  narrow(values, job.layer.dtype, strip_.at(0, row), size);
+}
+
+}  // namespace bitpress

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "codecs/round.h"
+#include "codecs/sparse_row.h"
+#include "plan/plan.h"
+#include "source/reader.h"
+
+namespace bitpress {
+
+// A whole layer as a calibrated method leaves it: values in place of the source's, or else codes.
+struct LayerResult {
+  std::vector<float> values;
+  Tile tile;
+};
+
+// round_rows() for a job's scheme. A fault is an Error that names the tensor.
+void round_or_fail(const Job& job, const Rows& weights, const ScaleSearch& search, Tile& tile);
+
+// Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
+class Worker {
+ public:
+  explicit Worker(const Plan& plan) : plan_(plan) {}
+
+  // `offsets` are those of the job's fields.
+  void write_rows(const Job& job, size_t first_row, size_t rows,
+                  std::span<const FileOffset> offsets, const LayerResult* prepared = nullptr);
+
+ private:
+  // The rows in dense_fields_.
+  const Strip& make_strip(const Job& job, size_t first_row, size_t rows);
+  Rows prepared_rows(const Job& job, size_t row, size_t count) const;
+  void take_prepared_codes(size_t row, size_t count);
+  void quantize(const Job& job, size_t row, size_t count);
+  void recode(const Job& job, size_t row, size_t count);
+  void decode(const Job& job, size_t row, size_t count);
+  void ternarize(const Job& job, size_t row, size_t count);
+  void guess_importance(const Job& job);
+  void measure_mean(const Job& job);
+
+  const Plan& plan_;
+  const LayerResult* prepared_ = nullptr;
+  ViewReader reader_;
+  Tile tile_;
+  std::vector<Field> dense_fields_;
+  Strip strip_;
+  Strip sparse_strip_;
+  SparseRow sparse_row_;
+  float mean_magnitude_ = 0;
+  std::vector<float> importance_;
+  std::vector<float> scratch_;
+};
+
+}  // namespace bitpress
