@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "codecs/codec.h"
+#include "codecs/scalar.h"
 #include "formats/slidesparse.h"
 #include "plan/methods.h"
 
@@ -17,24 +19,33 @@ constexpr double kCalibratedSlack = 6;
 constexpr double kFurthestStray = 8;  // times the length of the source's row
 constexpr double kLeastStep = 2e-5;   // tools keep scales away from zero
 
+// The distance between a scheme's levels at `value`; in a table, the widest.
+float step_at(const Levels& levels, float value) {
+  float step = std::max(scalar::power_below(value) * levels.spacing.relative, levels.spacing.least);
+  for (int i = 1; i < levels.table_size; ++i)
+    step = std::max(i == 1 ? 0 : step, levels.table[i] - levels.table[i - 1]);
+  return step;
+}
+
 // The usual relative error of a layer's weights.
 double usual_error(const Weight& weight) {
   const double pruned = weight.sparsity ? 1.5 / weight.sparsity->run : 0;
   if (!weight.scheme) return pruned;
-  return std::max(pruned,
-                  weight.scheme->number == Number::Fp8 ? 0.03 : 1.7 / (1 << weight.scheme->bits));
+  const Levels levels = weight.scheme->codec->levels(*weight.scheme);
+  return std::max({pruned, 0.24 * levels.spacing.relative,
+                   1.7 * step_at(levels, 0) / (levels.high - levels.low)});
 }
 
 // Whether nearly all weights that were not pruned took the nearest code, as they do without data.
 bool is_rounded_to_nearest(const float* values, const float* source, size_t cols, const Tile* tile,
                            size_t row) {
+  const Levels levels = tile != nullptr ? tile->scheme.codec->levels(tile->scheme) : Levels();
   size_t moved = 0;
   for (size_t k = 0; k < cols; ++k) {
     float step = std::abs(source[k]) / 64;
     if (tile != nullptr) {
       step = std::abs(tile->scales[row * tile->groups + k / tile->scheme.group_cols(cols)]);
-      if (tile->scheme.number == Number::Fp8)
-        step = std::ldexp(step, std::ilogb(std::max(std::abs(source[k]) / step, 1.0F / 64)) - 3);
+      step *= step_at(levels, source[k] / step);
     }
     moved += values[k] != 0 && std::abs(values[k] - source[k]) > 0.51F * step;
   }
@@ -95,6 +106,7 @@ double RowCheck::rounding_noise(const float* source, const Tile& tile, size_t ti
   const Scheme& scheme = tile.scheme;
   const size_t group_cols = scheme.group_cols(tile.cols);
   const float* scales = &tile.scales[tile_row * tile.groups];
+  const Levels levels = scheme.codec->levels(scheme);
   largest_.assign(tile.groups, 0);
   for (size_t k = 0; k < tile.cols; ++k) {
     float& largest = largest_[tile.group_of.empty() ? k / group_cols : tile.group_of[k]];
@@ -104,13 +116,14 @@ double RowCheck::rounding_noise(const float* source, const Tile& tile, size_t ti
   for (size_t g = 0; g < tile.groups; ++g) {
     if (scales[g] == 0 && largest_[g] > 256 * kLeastStep)
       refuse(rows_.size() - 1, "has a scale of zero for weights that are not zero");
-    double step = std::abs(scales[g]);
-    if (scheme.number == Number::Fp8) step /= 512;  // between the smallest numbers
-    if (scheme.block_rows == 1) step = std::min(step, 2.5 * largest_[g] / ((1 << scheme.bits) - 1));
+    double scale = std::abs(scales[g]);
+    if (scheme.block_rows == 1)
+      scale = std::min(scale, 2.5 * largest_[g] / (levels.high - levels.low));
+    const double step = scale * step_at(levels, 0);
     squares += std::min(group_cols, tile.cols - g * group_cols) * (step + kLeastStep) *
                (step + kLeastStep);
   }
-  if (scheme.number == Number::Fp8) squares += rows_.back().source / 64;
+  squares += rows_.back().source * levels.spacing.relative * levels.spacing.relative;
   return squares / 12;
 }
 

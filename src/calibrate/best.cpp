@@ -1,7 +1,7 @@
 // A second-order start that knows the layers' sensitivity, then Adam on the whole block's output.
 // Codes are not tuned: from that start, changing them by the gradient only adds loss.
 
-#include "calibrate/grids.h"
+#include "calibrate/codes.h"
 #include "calibrate/methods.h"
 #include "calibrate/tuning.h"
 
@@ -23,55 +23,60 @@ struct AdamMemory {
   Tensor means, squares;
 };
 
+// Tunes a quantized layer's scales, or a pruned layer's remaining weights.
 class Refiner {
  public:
   Refiner(Block& block, const std::string& module)
-      : block_(block), module_(module), target_(block.targets.at(module)) {
-    Device& device = block.device();
-    const Fitted& start = target_.fitted;
-    tuned_ = {device.copy_of(start.values), {}, start.lows};
-    memory_ = {device, start.scales ? start.scales : start.values};
-    weight_ = Var(tuned_.values, true);
+      : block_(block), device_(block.device()), module_(module), target_(block.targets.at(module)) {
+    const Fitted& fitted = target_.fitted;
+    if (fitted.codes.rows > 0) {
+      start_ = tuned_ = DeviceCodes::upload(device_, *target_.job, fitted.codes);
+      tuned_.scales = device_.copy_of(start_.scales);
+      gains_ = device_.filled(start_.scales.rows, start_.scales.cols, 1);
+    }
+    memory_ = {device_, gains_ ? gains_ : fitted.values};
+    weight_ = Var(device_.copy_of(fitted.values), true);
     block.use(module, weight_);
-    if (!start.scales) return;
-    tuned_.scales = device.copy_of(start.scales);
-    gains_ = device.filled(start.scales.rows, start.scales.cols, 1);
   }
 
   void step(double pace) {
     const Tensor gradient = weight_.take_gradient();
     if (!gradient) return;
     ++steps_;
-    const Fitted& start = target_.fitted;
-    if (!start.scales) {
-      return block_.device().run(gradient.rows,
-                                 kernels::RefineKept{tuned_.values, start.values, gradient,
-                                                     memory_.at(steps_, pace * kWeightRate)});
+    if (!gains_) {
+      return device_.run(gradient.rows,
+                         kernels::RefineKept{weight_.value(), target_.fitted.values, gradient,
+                                             memory_.at(steps_, pace * kWeightRate)});
     }
-    const kernels::Grid grid = grid_of(target_.job->layer);
-    const kernels::Adam adam = memory_.at(steps_, pace * kScaleRate / (grid.levels + 1));
-    block_.device().run(gradient.rows,
-                        kernels::RefineScales{tuned_.values, tuned_.scales, start.values,
-                                              start.scales, gradient, gains_, adam, grid});
+    const kernels::Adam adam =
+        memory_.at(steps_, pace * kScaleRate / (1 << target_.job->layer.scheme->bits));
+    device_.run(gradient.rows,
+                kernels::RefineScales{tuned_.scales, start_.tile(), gradient, gains_, adam});
+    device_.run(gradient.rows, kernels::DecodeIntegers{weight_.value(), tuned_.tile()});
   }
 
-  void stop() { block_.use(module_, tuned_.values); }
-  void finish(bool helped) { block_.keep(module_, helped ? tuned_ : target_.fitted); }
+  void stop() { block_.use(module_, weight_.value()); }
+
+  void finish(bool helped) {
+    if (!helped) return block_.use(module_, target_.fitted.values);
+    block_.keep(module_, {weight_.value(), gains_ ? tuned_.download(device_) : Tile()});
+  }
 
  private:
   Block& block_;
+  Device& device_;
   const std::string& module_;
   const Target& target_;
-  Fitted tuned_;
+  DeviceCodes start_, tuned_;
   Var weight_;
-  Tensor gains_;
+  Tensor gains_;  // empty for a pruned layer
   AdamMemory memory_;
   int steps_ = 0;
 };
 
 bool can_be_refined(const Target& target) {
   return target.fitted.values &&
-         (!target.fitted.scales || has_free_scales(*target.job->layer.scheme));
+         (target.fitted.codes.rows == 0 || has_free_scales(*target.job->layer.scheme));
 }
 
 // The tuned weights are kept only if they do better on sequences that the tuning has not seen.

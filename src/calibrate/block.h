@@ -13,8 +13,8 @@ namespace bitpress {
 
 // A weight as a method leaves it.
 struct Fitted {
-  Tensor values;        // what the layer multiplies by
-  Tensor scales, lows;  // of its kernels::Grid, [rows, groups]; empty if it is only pruned
+  Tensor values;  // what the layer multiplies by
+  Tile codes;     // from which they were decoded; without rows if the layer is only pruned
 };
 
 // A layer that is to be compressed.

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
-#include "calibrate/grids.h"
 #include "calibrate/methods.h"
 
 namespace bitpress {
@@ -200,14 +199,17 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
   if (method == nullptr) return;
 
   if (!block.targets.empty()) method->fit(block, settings_);
-  for (const auto& [module, target] : block.targets) {
-    if (target.fitted.values) {
-      output.write(*target.job, to_prepared(*device_, target));
-    } else {
+  if (distiller_) distiller_->keep(block, output.scratch);
+  for (auto& [module, target] : block.targets) {
+    Fitted& fitted = target.fitted;
+    if (!fitted.values) {
       ++fallbacks[target.fallback];
+    } else if (fitted.codes.rows > 0) {
+      output.write(*target.job, {.tile = std::move(fitted.codes)});
+    } else {
+      output.write(*target.job, {.values = device_->to_host(fitted.values)});
     }
   }
-  if (distiller_) distiller_->keep(block, output.scratch);
   if (index + 1 == blocks_) return;
   HiddenStates our_outputs = states("ours", index + 1);
   run_all(block, block.ours, our_outputs);

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/run.h"
+#include "calibrate/codes.h"
 #include "calibrate/divergence.h"
-#include "calibrate/grids.h"
 #include "calibrate/tensor_file.h"
 #include "calibrate/tuning.h"
 
@@ -16,12 +16,12 @@ constexpr size_t kStepsPerSave = 16;
 
 using Window = std::span<const int32_t>;
 
-constexpr const char* kTextFile = "student-text.i32";  // each step's window, then those held out
-constexpr const char* kFixedFile = "student.bin";
+constexpr const char* kTextFile = "distil-text.i32";  // each step's window, then those held out
+constexpr const char* kFixedFile = "distil-codes.bin";
 // The state is followed by the number of steps that led to it.
-constexpr const char* kStateFile = "student-state.bin";
-constexpr const char* kNextStateFile = "student-state.next";
-constexpr const char* kActivationsFile = "student-inputs.f32";
+constexpr const char* kStateFile = "distil-state.bin";
+constexpr const char* kNextStateFile = "distil-state.next";
+constexpr const char* kActivationsFile = "distil-inputs.f32";
 
 }  // namespace
 
@@ -36,7 +36,7 @@ class Distiller::Session {
         activations_(folder / kActivationsFile, File::Mode::Write),
         meter_(meter) {}
 
-  // Leaves each block's inputs in the trail.
+  // Saves each block's inputs, from which step() runs it again on the way back.
   Divergence forward(Window window, const File* state) const {
     Ops ops(model_.device(), Precision::Fast);
     Tensor states = model_.embed(window, {1, window.size()});
@@ -68,9 +68,7 @@ class Distiller::Session {
   void write(const File& state, const PartialOutput& output) const {
     for (size_t block = 0; block < model_.blocks(); ++block) {
       for (const auto& [module, layer] : store_.load(block, fixed_, &state, false)) {
-        const Tensor scales = model_.device().copy_of(layer.part(ScaleStore::Loaded::kScales));
-        const Target target{.job = layer.job, .fitted = {layer.weight.value(), scales, layer.lows}};
-        output.write(*layer.job, to_prepared(model_.device(), target));
+        output.write(*layer.tuned.job, {.tile = layer.tuned.download(model_.device())});
       }
       meter_.advance(0);
     }
@@ -91,16 +89,10 @@ class Distiller::Session {
     using enum ScaleStore::Loaded::Field;
     const Tensor gradient = layer.weight.take_gradient();
     if (!gradient) return;
-    const kernels::Grid grid = grid_of(layer.job->layer);
-    const kernels::Adam adam{layer.part(kMeans), layer.part(kSquares), rate / (grid.levels + 1)};
-    model_.device().run(gradient.rows, kernels::RefineScales{{},
-                                                             layer.part(kScales),
-                                                             layer.weight.value(),
-                                                             layer.start,
-                                                             gradient,
-                                                             layer.part(kGains),
-                                                             adam,
-                                                             grid});
+    const kernels::Adam adam{layer.field(kMeans), layer.field(kSquares),
+                             rate / (1 << layer.start.job->layer.scheme->bits)};
+    model_.device().run(gradient.rows, kernels::RefineScales{layer.tuned.scales, layer.start.tile(),
+                                                             gradient, layer.field(kGains), adam});
   }
 
   const Model& model_;

@@ -1,35 +1,37 @@
 // GPTQ in activation order with static groups, aiming at the source's outputs from our inputs.
 
 #include "calibrate/algebra.h"
-#include "calibrate/grids.h"
+#include "calibrate/codes.h"
 #include "calibrate/layer_fit.h"
 #include "calibrate/methods.h"
+#include "codecs/cast.h"
+#include "stream/sparse_strip.h"
 
 namespace bitpress {
 namespace {
 
 Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted, const Tensor& pruned,
                       const Hessian& hessian) {
-  const kernels::Grid grid = grid_of(job.layer);
-  Fitted fitted = plain_steps(device, job, wanted);
-  if (has_free_scales(*job.layer.scheme)) {
-    const float narrowest = 1 - 1.2F / std::sqrt(grid.levels + 1);
-    device.run(wanted.rows, kernels::SearchSteps{fitted.scales, fitted.lows, wanted,
-                                                 hessian.importance(), grid, narrowest});
-  }
+  const Scheme& scheme = *job.layer.scheme;
+  Tile tile =
+      fit_codes(device, job, wanted, {Effort::Thorough, device.to_host(hessian.importance())});
+  const Tensor scales = transpose(device, upload_groups(device, tile, tile.scales));
+  const Tensor zeros = transpose(device, upload_groups(device, tile, tile.zeros));
+  const Tensor offsets = transpose(device, upload_groups(device, tile, tile.offsets));
   std::vector<int32_t> groups = hessian.order();
-  for (int32_t& column : groups) column /= static_cast<int32_t>(grid.group);
+  for (int32_t& column : groups) column /= static_cast<int32_t>(scheme.group_cols(tile.cols));
   const Indexes group_of = device.from_host(groups);
-  const Tensor scales = transpose(device, fitted.scales);
-  const Tensor lows = transpose(device, fitted.lows);
 
-  fitted.values =
+  const std::vector<float> levels = device.to_host(
       hessian.sweep(wanted, pruned, 64, [&](const kernels::SweepPanel& panel, size_t first) {
         device.run(kernels::ColumnStrip::count(panel.out),
-                   kernels::RoundInOrder{panel, grid, scales, lows, group_of.data() + first});
-      });
-
-  return fitted;
+                   kernels::RoundInOrder{panel, scheme.codec->levels(scheme), scales, zeros,
+                                         offsets, group_of.data() + first});
+      }));
+  if (!std::isfinite(max_magnitude(levels.data(), levels.size()))) fail_not_finite(job);
+  for (size_t r = 0; r < tile.rows; ++r)
+    scheme.codec->encode(&levels[r * tile.cols], tile.row(r), tile.cols);
+  return decoded(device, std::move(tile));
 }
 
 void round_each_layer(Block& block, Statistics statistics) {

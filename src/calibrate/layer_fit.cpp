@@ -14,8 +14,9 @@ constexpr size_t kTurns = 32;
 
 // The outputs from the least sensitive to the most, and the factor of their damped sensitivity.
 struct OutputOrder {
-  Indexes rows, places;
-  Tensor factor;  // empty if there is none
+  std::vector<int32_t> outputs;
+  Indexes rows, places;  // the same on the device, and its inverse
+  Tensor factor;         // empty if there is none
 };
 
 OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tensor& weight) {
@@ -23,7 +24,7 @@ OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tenso
   device.run(costs.rows, kernels::Multiply{costs, costs, diagonal_of(sensitivity)});
   if (!std::isfinite(largest_in(device, costs))) return {};
   const std::vector<int32_t> rows = rising_order(device.to_host(costs));
-  OutputOrder order{device.from_host(rows), device.from_host(places_in(rows))};
+  OutputOrder order{rows, device.from_host(rows), device.from_host(places_in(rows))};
   // Heavy damping: an error that is handed on widens the range that the next rows must cover.
   const float usual = typical(device.to_host(diagonal_of(sensitivity)));
   order.factor = damped_factor(device, sensitivity, order.rows, 1.1F, 0.1F * usual);
@@ -39,8 +40,7 @@ Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weig
       take_rows(device, weight, order.rows);  // a row's wanted values, until its turn
   const Tensor source = pruned ? take_rows(device, pruned, order.rows) : Tensor();
   const size_t step = ceil_div(weight.rows, kTurns);
-  Fitted all;
-  constexpr std::array kParts{&Fitted::values, &Fitted::scales, &Fitted::lows};
+  Fitted all{device.like(weight)};
   for (size_t end = weight.rows, first = 0; end > 0; end = first) {
     first = end - std::min(step, end);
     const Floats own = errors.row_range(first, end - first);
@@ -53,15 +53,13 @@ Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weig
     device.add_to(aims, own);
     const Fitted turn = fit(aims, source ? source.slice(first, own.rows) : Tensor());
     device.add_to(own, turn.values, -1);
-    for (const auto part : kParts) {
-      if (!(turn.*part)) continue;
-      if (!(all.*part)) all.*part = device.allocate(weight.rows, (turn.*part).cols);
-      device.copy(turn.*part, (all.*part).row_range(first, own.rows));
-    }
+    device.copy(turn.values, all.values.row_range(first, own.rows));
+    if (turn.codes.rows > 0 && all.codes.rows == 0)
+      all.codes.reset(turn.codes.scheme, weight.rows, weight.cols);
+    for (size_t r = 0; r < turn.codes.rows; ++r)
+      all.codes.copy_rows(turn.codes, r, 1, order.outputs[first + r]);
   }
-  for (const auto part : kParts) {
-    if (all.*part) all.*part = take_rows(device, all.*part, order.places);
-  }
+  all.values = take_rows(device, all.values, order.places);
   return all;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "calibrate/block.h"
+#include "calibrate/codes.h"
 
 namespace bitpress {
 
@@ -12,11 +12,19 @@ class ScaleStore {
 
   // A layer on the device.
   struct Loaded {
-    enum Field { kScales, kGains, kMeans, kSquares, kParts };
-    Floats part(Field which) const { return state.row_range(which * start.rows, start.rows); }
+    enum Field {
+      kScales,
+      kGains,
+      kMeans,
+      kSquares,
+      kFields
+    };  // of the state; the last two are Adam's
 
-    const Job* job = nullptr;
-    Tensor start, lows;  // the scales and lows as the method left them
+    Tensor field(Field which) const {
+      return state.slice(which * start.scales.rows, start.scales.rows);
+    }
+
+    DeviceCodes start, tuned;  // they differ in their scales
     Tensor state;
     Var weight;
   };
@@ -38,14 +46,13 @@ class ScaleStore {
   void save(size_t block, const Layers& layers, const File& state) const;
 
  private:
-  // In the fixed file: the scales, the lows, then a byte for each weight's steps.
+  // Where a layer lies. The fixed file has its scales, its zero points, and then its codes.
   struct Offsets {
     const Job* job;
-    size_t groups;
+    size_t groups, code_words;  // in a row
     uint64_t fixed_at, state_at;
 
     uint64_t scale_bytes() const { return job->layer.rows * groups * sizeof(float); }
-    size_t step_words() const { return ceil_div(job->layer.rows * job->layer.cols, sizeof(float)); }
   };
 
   Device& device_;

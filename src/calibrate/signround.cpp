@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "calibrate/grids.h"
+#include "calibrate/codes.h"
 #include "calibrate/methods.h"
 #include "calibrate/tuning.h"
 
@@ -15,11 +15,10 @@ class SignRounder {
       : block_(block), module_(module), target_(block.targets.at(module)) {
     Device& device = block.device();
     const Tensor& source = target_.source;
-    const size_t groups = plain_steps(device, *target_.job, source).scales.cols;
-    for (Fitted* fitted : {&current_, &best_}) {
-      *fitted = {device.like(source), device.allocate(source.rows, groups),
-                 device.allocate(source.rows, groups)};
-    }
+    const Tile plain = fit_codes(device, *target_.job, source);
+    const size_t groups = plain.groups;
+    for (DeviceCodes* codes : {&current_, &best_})
+      *codes = DeviceCodes::upload(device, *target_.job, plain);
     offsets_ = device.filled(source.rows, source.cols);
     low_shares_ = device.filled(source.rows, groups, 1);
     high_shares_ = device.filled(source.rows, groups, 1);
@@ -37,24 +36,26 @@ class SignRounder {
     write_weights(gradient, pace);
   }
 
-  void finish() { is_reached_ ? block_.keep(module_, best_) : block_.use(module_, target_.source); }
+  void finish() {
+    if (!is_reached_) return block_.use(module_, target_.source);
+    block_.keep(module_, decoded(block_.device(), best_.download(block_.device())));
+  }
 
  private:
   void write_weights(const Tensor& gradient, double pace) {
     block_.device().run(
         offsets_.rows,
-        kernels::SignRoundStep{current_.values, current_.scales, current_.lows, target_.source,
-                               gradient, offsets_, low_shares_, high_shares_,
-                               grid_of(target_.job->layer), static_cast<float>(pace * rate_),
+        kernels::SignRoundStep{current_.tile(), target_.source, gradient, offsets_, low_shares_,
+                               high_shares_, static_cast<float>(pace * rate_),
                                static_cast<float>(pace * range_rate_)});
-    weight_ = Var(current_.values, true);
+    weight_ = Var(current_.weights(block_.device()), true);
     block_.use(module_, weight_);
   }
 
   Block& block_;
   const std::string& module_;
   const Target& target_;
-  Fitted current_, best_;
+  DeviceCodes current_, best_;
   Var weight_;
   Tensor offsets_, low_shares_, high_shares_;
   double rate_ = 0;

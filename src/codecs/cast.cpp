@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "codecs/codec.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codecs/cast.cpp"
 #include <hwy/foreach_target.h>
@@ -76,8 +78,7 @@ void narrow(const float* from, DType dtype, void* to, size_t count) {
 }
 
 void decode_row(const Tile& tile, size_t row, float* to) {
-  HWY_NAMESPACE::widen(tile.row(row), tile.scheme.number == Number::Fp8 ? DType::F8E4M3 : DType::I8,
-                       to, tile.cols);
+  tile.scheme.codec->decode(tile.row(row), to, tile.cols);
   const float* scales = &tile.scales[row * tile.groups];
   const int8_t* zeros = &tile.zeros[row * tile.groups];
   if (!tile.group_of.empty()) {
@@ -94,6 +95,8 @@ void decode_row(const Tile& tile, size_t row, float* to) {
     for (; k + kLanes <= end; k += kLanes)
       store((load(to + k) - splat(zero)) * splat(scale), to + k);
     for (; k < end; ++k) to[k] = (to[k] - zero) * scale;
+    for (size_t i = group * group_cols; !tile.offsets.empty() && i < end; ++i)
+      to[i] -= tile.offsets[row * tile.groups + group];
   }
 }
 

@@ -6,11 +6,11 @@
 // Each lane then works on a group of its own, adding in column order. No sum crosses lanes, so the
 // result does not depend on how many lanes there are.
 
-#if defined(BITPRESS_QUANT_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef BITPRESS_QUANT_PANEL_INL_H
-#undef BITPRESS_QUANT_PANEL_INL_H
+#if defined(BITPRESS_CODECS_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BITPRESS_CODECS_PANEL_INL_H
+#undef BITPRESS_CODECS_PANEL_INL_H
 #else
-#define BITPRESS_QUANT_PANEL_INL_H
+#define BITPRESS_CODECS_PANEL_INL_H
 #endif
 
 #include <algorithm>

@@ -8,7 +8,9 @@
 
 namespace bitpress {
 
-enum class Number : uint8_t { Int, Fp8 };
+struct Codec;
+extern const Codec kIntegerCodec;
+extern const Codec kFp8Codec;
 
 // How a runtime rounds a layer's input, to 8 bits of the weights' kind of number.
 enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };
@@ -16,10 +18,10 @@ enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };
 constexpr int kPerRow = -1;
 constexpr int kAllRows = 1 << 30;
 
-// How one matrix is rounded. A weight is (code - zero point) * scale, with one scale and zero point
-// for each `group_size` columns of each `block_rows` rows.
+// How one matrix is rounded. A group shares a scale and a zero point: there is one for
+// each `group_size` columns of each `block_rows` rows.
 struct Scheme {
-  Number number = Number::Int;
+  const Codec* codec = &kIntegerCodec;
   int bits = 4;
   int group_size = 128;  // or kPerRow
   int block_rows = 1;    // with kPerRow, 1 or kAllRows
@@ -38,10 +40,16 @@ inline bool same_rounding(Scheme a, const Scheme& b) {
   return a == b;
 }
 
+inline bool is_fp8(const Scheme& scheme) { return scheme.codec == &kFp8Codec; }
+
+// Integer weights that a runtime multiplies by float activations.
+inline bool is_weight_only_integer(const Scheme& scheme) {
+  return scheme.codec == &kIntegerCodec && scheme.activations == Activations::Float;
+}
+
 // Whether each group of integers has a scale of its own, of either sign, which a method may tune.
 inline bool has_free_scales(const Scheme& scheme) {
-  return scheme.number == Number::Int && scheme.activations == Activations::Float &&
-         scheme.block_rows == 1;
+  return is_weight_only_integer(scheme) && scheme.block_rows == 1;
 }
 
 // "W4G128", "W4G64-asym", "W8A8", "FP8_BLOCK", ...

@@ -1,18 +1,19 @@
 // Vector helpers shared by the kernels, compiled once for each Highway target. They use only
 // operations that IEEE 754 defines exactly, so every target gives the same bits.
 
-#if defined(BITPRESS_QUANT_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef BITPRESS_QUANT_SIMD_INL_H
-#undef BITPRESS_QUANT_SIMD_INL_H
+#if defined(BITPRESS_CODECS_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BITPRESS_CODECS_SIMD_INL_H
+#undef BITPRESS_CODECS_SIMD_INL_H
 #else
-#define BITPRESS_QUANT_SIMD_INL_H
+#define BITPRESS_CODECS_SIMD_INL_H
 #endif
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <limits>
 
-#include "base/dtype.h"
+#include "codecs/levels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {
@@ -35,11 +36,16 @@ HWY_INLINE VU bits_of(VF value) { return hn::BitCast(DU(), value); }
 HWY_INLINE VF float_of(VU bits) { return hn::BitCast(DF(), bits); }
 HWY_INLINE VF load(const float* from) { return hn::LoadU(DF(), from); }
 HWY_INLINE void store(VF value, float* to) { hn::StoreU(value, DF(), to); }
-HWY_INLINE VF clamp(VF value, VF low, VF high) { return hn::Min(hn::Max(value, low), high); }
+HWY_INLINE VF at_least(VF value, VF low) { return hn::Max(value, low); }
+HWY_INLINE VF at_most(VF value, VF high) { return hn::Min(value, high); }
+HWY_INLINE VF select(hn::Mask<DF> when, VF yes, VF no) { return hn::IfThenElse(when, yes, no); }
+HWY_INLINE VF magnitude(VF value) { return hn::Abs(value); }
+HWY_INLINE VF power_below(VF value) { return float_of(bits_of(value) & mask(0x7F800000)); }
+HWY_INLINE VF round_even(VF value) { return hn::Round(value); }
 
-// Adding this leaves a small number, rounded half to even, in the low bits of the sum.
-constexpr float kRounder = 12582912.0F;
-HWY_INLINE VF round_even(VF value) { return (value + splat(kRounder)) - splat(kRounder); }
+#define BITPRESS_LANES HWY_INLINE
+#include "codecs/rounding-inl.h"
+#undef BITPRESS_LANES
 
 // Transposes a square of kLanes vectors: each pass rotates an element's index by one bit.
 HWY_INLINE void transpose_square([[maybe_unused]] VU (&v)[kLanes]) {
@@ -112,18 +118,6 @@ HWY_INLINE VU to_f16(VF value) {
 HWY_INLINE VU to_fp8(VF value) {
   return to_small_float<3, 7>(hn::Min(hn::Abs(value), splat(448))) |
          (hn::ShiftRight<24>(bits_of(value)) & mask(0x80));
-}
-
-// from_fp8(to_fp8(value)) for a value within +-448, but for the sign of zero.
-HWY_INLINE VF round_to_fp8(VF value) {
-  const VF power = hn::Max(float_of(bits_of(value) & mask(0x7F800000)), splat(1.0F / 64));
-  const VF rounder = power * splat(1.5F * (1 << 20));
-  return (value + rounder) - rounder;
-}
-
-HWY_INLINE VF round_to(DType dtype, VF value) {
-  if (dtype == DType::F16) return from_f16(to_f16(value));
-  return dtype == DType::BF16 ? from_bf16(to_bf16(value)) : value;
 }
 
 // kLanes unsigned integers of type T, to and from the low bits of 32-bit lanes.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -21,7 +22,9 @@ struct Rows {
   const std::byte* row(size_t r) const { return static_cast<const std::byte*>(data) + r * stride; }
 };
 
-// Some rows of a quantized matrix, unpacked: what methods make and formats store.
+// Some rows of a quantized matrix, unpacked: what methods make and formats store. A weight is
+//
+//   (the level of its code - zero) * scale - offset
 struct Tile {
   Scheme scheme;
   size_t rows = 0;
@@ -29,11 +32,15 @@ struct Tile {
   size_t groups = 0;
   size_t stride = 0;  // codes from one row to the next: at least whole groups
 
-  // Integers are signed, from -2^(bits-1) up, and so are their zero points; FP8 codes are the
-  // E4M3 bytes. Block scales are repeated for each row.
+  // An integer code is its own level, and signed. Scales of blocks are repeated for each row.
   Buffer<int8_t> codes;  // [rows, stride]
   Buffer<float> scales;  // [rows, groups]
   Buffer<int8_t> zeros;  // [rows, groups]
+
+  // A codec with two levels of scale puts their products into `scales` and `offsets`, and keeps the
+  // factors, which only its layouts read, as bytes. Both are otherwise empty.
+  std::vector<float> offsets;    // [rows, groups]
+  std::vector<uint8_t> factors;  // the same number for each row
 
   // Each column's group, if groups are not runs of columns (GPTQ's g_idx). Else empty.
   std::vector<uint32_t> group_of;
@@ -47,7 +54,23 @@ struct Tile {
     codes.resize(rows * stride);
     scales.resize(rows * groups);
     zeros.resize(rows * groups);
+    offsets.clear();
+    factors.clear();
     group_of.clear();
+  }
+
+  // From a tile of the same scheme and width.
+  void copy_rows(const Tile& from, size_t from_row, size_t count, size_t to_row) {
+    const auto copy = [&](const auto& all, auto& to) {
+      const size_t width = all.size() / from.rows;
+      to.resize(rows * width);
+      std::copy_n(all.data() + from_row * width, count * width, to.data() + to_row * width);
+    };
+    copy(from.codes, codes);
+    copy(from.scales, scales);
+    copy(from.zeros, zeros);
+    copy(from.offsets, offsets);
+    copy(from.factors, factors);
   }
 
   int8_t* row(size_t r) { return codes.data() + r * stride; }

@@ -19,7 +19,7 @@ Var round_inputs(Ops& ops, const Linear& linear, const Var& x) {
   const Scheme& scheme = *linear.scheme;
   const size_t group =
       scheme.activations == Activations::PerGroup ? scheme.group_cols(x.cols()) : x.cols();
-  return ops.round_activations(x, group, scheme.number == Number::Fp8, linear.input_scale);
+  return ops.round_activations(x, group, is_fp8(scheme), linear.input_scale);
 }
 
 }  // namespace

@@ -43,14 +43,14 @@ bool suits_sparse_cores(Device& device, const Weight& weight) {
   const std::optional<Scheme>& scheme = weight.scheme;
   return weight.is_rearranged() && scheme && scheme->bits == 8 && scheme->symmetric &&
          scheme->group_size == kPerRow && scheme->activations == Activations::PerToken &&
-         device.has_sparse_cores(scheme->number == Number::Fp8);
+         device.has_sparse_cores(is_fp8(*scheme));
 }
 
 SlidCodes read_slid_codes(const Matrix& matrix, size_t first_row, size_t rows) {
   const Weight& stored = *matrix.view.weight;
   SlidCodes slid{.cols = stored.sparsity->slid_cols(stored.cols),
                  .run = stored.sparsity->run,
-                 .fp8 = stored.scheme->number == Number::Fp8};
+                 .fp8 = is_fp8(*stored.scheme)};
   slid.codes.resize(rows * slid.cols);
   SparseRow row;
   row.reset(slid.fp8 ? DType::F8E4M3 : DType::I8, stored.cols, slid.run);

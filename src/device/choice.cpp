@@ -46,8 +46,9 @@ std::unique_ptr<Device> open_device(const RunOptions& run) {
   const std::optional<size_t> index = gpu_named(run.device);
   if (!index) return cpu::make_device(thread_count(run));
   const char* exact = std::getenv("BITPRESS_CUDA_F32");
-  return gpu::make_device(cuda::open(static_cast<int>(*index)),
-                          {exact != nullptr && exact == std::string_view("1"), run.on_warning});
+  return gpu::make_device(
+      cuda::open(static_cast<int>(*index)),
+      {exact != nullptr && exact == std::string_view("1"), run.on_warning, thread_count(run)});
 }
 
 Devices devices(const RunOptions& options) {

@@ -7,6 +7,8 @@ namespace {
 
 class ShapeDevice : public Device {
  public:
+  ShapeDevice() : Device(1) {}
+
   bool computes() const override { return false; }
   // Each has an owner of its own, by which it can be told from the others.
   Tensor allocate(size_t rows, size_t cols) override {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "bitpress/run.h"
 #include "device/kernel.h"
 #include "device/tensor.h"
@@ -72,7 +73,10 @@ class SparseLayer {
 // result depends on the number of threads.
 class Device {
  public:
+  explicit Device(size_t host_threads) : threads_(host_threads) {}
   virtual ~Device() = default;
+
+  ThreadPool& threads() { return threads_; }  // of the host
 
   // False for the device that only checks shapes, whose tensors have no data.
   virtual bool computes() const { return true; }
@@ -115,6 +119,9 @@ class Device {
   Tensor from_host(std::span<const float> values, size_t cols);
   Indexes from_host(std::span<const int32_t> values);
   std::vector<float> to_host(const Floats& from);
+
+ private:
+  ThreadPool threads_;
 };
 
 // The one that `run.device` names. Both fail if this machine does not have it.

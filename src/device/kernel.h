@@ -16,8 +16,7 @@ using Kernel =
     std::variant<Fill, Combine, Multiply, RowDots, Gather, ScatterAdd, GatherColumns, Activate,
                  ActivateGradient, RoundActivations, Normalize, NormalizeGradient, Softmax,
                  SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule, DeltaRuleGradient,
-                 Transpose, FactorSquare, Substitute, SearchSteps, RoundInOrder, PruneInOrder,
-                 SignRoundStep, RefineScales, ScaleSteps, RefineKept, Narrow, QuantizeAndLift,
-                 ScaleSums>;
+                 Transpose, FactorSquare, Substitute, RoundInOrder, PruneInOrder, SignRoundStep,
+                 RefineScales, DecodeIntegers, RefineKept, Narrow, QuantizeAndLift, ScaleSums>;
 
 }  // namespace bitpress::kernels

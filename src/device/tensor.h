@@ -4,11 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#ifdef __CUDACC__
-#define BITPRESS_PORTABLE __host__ __device__
-#else
-#define BITPRESS_PORTABLE
-#endif
+#include "codecs/levels.h"
 
 namespace bitpress {
 

@@ -26,7 +26,7 @@ class ByteRowsLayout : public Layout {
     rows = ceil_div(rows, scheme.block_rows);
     if (scheme.block_rows == kAllRows) scales = {1};
 
-    const DType codes = scheme.number == Number::Fp8 ? DType::F8E4M3 : DType::I8;
+    const DType codes = is_fp8(scheme) ? DType::F8E4M3 : DType::I8;
     std::vector<Field> fields{
         row_major_field({layer.name, codes, layer.shape}),
         row_major_field({layer.name + scale_suffix_, scheme.scale_dtype, scales},

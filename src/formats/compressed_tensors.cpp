@@ -21,7 +21,7 @@ Layer packed_layer(const Stored& stored, const Stored::Module& module) {
   std::array<uint64_t, 2> sides{};
   shape.file->read(shape.offset, sides.data(), sizeof sides);
   if (packed.shape.size() != 2 || sides[0] != packed.shape[0] || sides[1] > packed.shape[1] * 16 ||
-      scheme.number != Number::Int) {
+      scheme.codec != &kIntegerCodec) {
     fail_misfit(packed, scheme);
   }
   scheme.scale_dtype = stored.require_scales(name + "_scale", packed).dtype;
@@ -78,8 +78,8 @@ class CompressedTensors : public Format {
   Support in_transformers(const Layer& layer) const override {
     const Scheme& scheme = *layer.scheme;
     if (layer.transposed) return {Support::Level::No, "it misreads GPT-2's layers in this format"};
-    const bool fusable = is_packed(scheme) ? scheme.symmetric
-                                           : scheme.number == Number::Fp8 && scheme.block_rows == 1;
+    const bool fusable =
+        is_packed(scheme) ? scheme.symmetric : is_fp8(scheme) && scheme.block_rows == 1;
     if (!experts_of(layer.name).empty() && !fusable) {
       return {Support::Level::No, fmt::format("it cannot fuse experts in {}", scheme_name(scheme))};
     }

@@ -40,7 +40,7 @@ Scheme read_group_scheme(const Json& group) {
   if (is_float && bits != 8) {
     fail("{}-bit floats are not supported; start from the model's float checkpoint", bits);
   }
-  const Scheme scheme{.number = is_float ? Number::Fp8 : Number::Int,
+  const Scheme scheme{.codec = is_float ? &kFp8Codec : &kIntegerCodec,
                       .bits = 8,
                       .group_size = kPerRow,
                       .symmetric = bool_member(args, "symmetric").value_or(true),
@@ -65,7 +65,7 @@ Rule rule_for(const std::string& target, std::optional<Scheme> scheme) {
 
 Json arguments(const Scheme& scheme, std::string_view strategy, bool dynamic) {
   Json args{{"num_bits", dynamic ? 8 : scheme.bits},
-            {"type", scheme.number == Number::Fp8 ? "float" : "int"},
+            {"type", is_fp8(scheme) ? "float" : "int"},
             {"symmetric", dynamic || scheme.symmetric},
             {"strategy", strategy},
             {"dynamic", dynamic}};
@@ -76,7 +76,7 @@ Json arguments(const Scheme& scheme, std::string_view strategy, bool dynamic) {
 
 std::string format_for(const Scheme& scheme) {
   if (is_packed(scheme)) return "pack-quantized";
-  return scheme.number == Number::Fp8 ? "float-quantized" : "int-quantized";
+  return is_fp8(scheme) ? "float-quantized" : "int-quantized";
 }
 
 Json group_for(const Scheme& scheme, const std::vector<std::string>& targets) {
@@ -179,7 +179,7 @@ Json compressed_tensors_config(const Contents& contents) {
           {"config_groups", std::move(config_groups)},
           {"ignore", ignore},
           {"kv_cache_scheme", contents.fp8_kv_cache
-                                  ? arguments({.number = Number::Fp8, .bits = 8}, "tensor", false)
+                                  ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
                                   : Json()}};
 }
 

@@ -9,8 +9,6 @@ Recipe read_compressed_tensors_config(const Json& manifest);
 Json compressed_tensors_config(const Contents& contents);
 
 // Whether the scheme's codes are packed into words, or stored a byte each.
-inline bool is_packed(const Scheme& scheme) {
-  return scheme.number == Number::Int && scheme.activations == Activations::Float;
-}
+inline bool is_packed(const Scheme& scheme) { return is_weight_only_integer(scheme); }
 
 }  // namespace bitpress

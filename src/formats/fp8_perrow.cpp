@@ -11,7 +11,7 @@ namespace bitpress {
 namespace {
 
 constexpr std::string_view kFp8PerRowId = "fp8-e4m3-perrow-v1";
-constexpr Scheme kScheme{.number = Number::Fp8, .bits = 8, .group_size = kPerRow};
+constexpr Scheme kScheme{.codec = &kFp8Codec, .bits = 8, .group_size = kPerRow};
 
 class Fp8PerRow : public Format {
  public:

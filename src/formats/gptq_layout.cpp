@@ -197,7 +197,7 @@ std::vector<Layer> find_gptq_layers(const Stored& stored, const Recipe& recipe, 
 }
 
 std::string gptq_scheme_fault(const Scheme& scheme) {
-  if (scheme.number != Number::Int || scheme.activations != Activations::Float) {
+  if (!is_weight_only_integer(scheme)) {
     return "holds only integer weights with float activations";
   }
   return scheme.bits <= 4 || scheme.bits == 8 ? "" : "holds only 2, 3, 4 or 8 bits";

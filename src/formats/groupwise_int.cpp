@@ -81,7 +81,7 @@ class GroupwiseInt : public Format {
   }
 
   std::string scheme_fault(const Scheme& scheme) const override {
-    const bool held = scheme.number == Number::Int && scheme.activations == Activations::Float;
+    const bool held = is_weight_only_integer(scheme);
     return held ? "" : "holds only integer weights with float activations";
   }
 

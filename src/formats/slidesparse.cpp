@@ -193,7 +193,7 @@ void find_sparse_layers(const Stored& stored, std::vector<Layer>& layers) {
         return;
       if (known.emplace(key, layers.size()).second) {
         // The original leaves config.json as it was when it makes a model ternary.
-        const Scheme ternary{.number = tensor.dtype == DType::I8 ? Number::Int : Number::Fp8,
+        const Scheme ternary{.codec = tensor.dtype == DType::I8 ? &kIntegerCodec : &kFp8Codec,
                              .bits = 8,
                              .group_size = kPerRow,
                              .activations = Activations::PerToken};

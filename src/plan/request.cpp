@@ -43,7 +43,7 @@ bool wants_fp8_kv_cache(const QuantizeOptions& options, const Request& request) 
 
 Scheme Request::with_flags(Scheme from_recipe) const {
   Scheme result = scheme ? scheme->scheme : from_recipe;
-  if (scheme && !scheme->names_group_size && from_recipe.number == Number::Int) {
+  if (scheme && !scheme->names_group_size && from_recipe.codec == &kIntegerCodec) {
     result.group_size = from_recipe.group_size;
   }
   if (asym) result.symmetric = false;

@@ -36,7 +36,7 @@ bool splits_evenly(const Layer& layer, size_t ranks, const Heads& heads) {
   const Scheme& scheme = *layer.scheme;
   const std::string module = layer.module();
   const Split split = split_of(module);
-  const bool words = scheme.number == Number::Int && scheme.activations == Activations::Float;
+  const bool words = is_weight_only_integer(scheme);
   if (split == Split::Inputs) {
     const size_t cols = layer.cols / ranks;
     return layer.cols % ranks == 0 && cols % scheme.group_cols(cols) == 0 &&

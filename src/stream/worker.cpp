@@ -23,15 +23,15 @@ constexpr size_t kCachedStripBytes = 512 << 10;
 // Calibrated methods fall back to it.
 bool uses_search(const Plan& plan) { return !plan.sparse && plan.method != "rtn"; }
 
+}  // namespace
+
 size_t tile_rows_of(const Layer& layer) {
   const bool blocks =
       layer.scheme && layer.scheme->block_rows > 1 && layer.scheme->group_size != kPerRow;
   return blocks ? kRowAlignment : kTileRows;
 }
 
-}  // namespace
-
-void round_or_fail(const Job& job, const Rows& weights, const ScaleSearch& search, Tile& tile) {
+void round_or_fail(const Job& job, const Rows& weights, const FitOptions& search, Tile& tile) {
   const RoundResult result = round_rows(weights, *job.layer.scheme, search, tile);
   if (result == RoundResult::NotFinite) fail_not_finite(job);
   if (result == RoundResult::ScaleOutOfRange) {
@@ -102,20 +102,13 @@ Rows Worker::prepared_rows(const Job& job, size_t row, size_t count) const {
   return {&prepared_->values[row * cols], DType::F32, count, cols, cols * sizeof(float)};
 }
 
-void Worker::take_prepared_codes(size_t row, size_t count) {
-  const Tile& whole = prepared_->tile;
-  tile_.reset(whole.scheme, count, whole.cols);
-  std::copy_n(whole.row(row), count * whole.stride, tile_.row(0));
-  std::copy_n(&whole.scales[row * whole.groups], count * whole.groups, tile_.scales.data());
-  std::copy_n(&whole.zeros[row * whole.groups], count * whole.groups, tile_.zeros.data());
-}
-
 void Worker::quantize(const Job& job, size_t row, size_t count) {
   if (prepared_ != nullptr && prepared_->values.empty()) {
-    take_prepared_codes(row, count);
+    tile_.reset(*job.layer.scheme, count, job.layer.cols);
+    tile_.copy_rows(prepared_->tile, row, count, 0);
   } else {
-    ScaleSearch search;
-    if (uses_search(plan_)) search = {search_stretches(*job.layer.scheme), importance_};
+    FitOptions search;
+    if (uses_search(plan_)) search = {Effort::Search, importance_};
     const Rows weights =
         prepared_ != nullptr ? prepared_rows(job, row, count) : reader_.numbers(row, count);
     round_or_fail(job, weights, search, tile_);

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "codecs/round.h"
+#include "codecs/codec.h"
 #include "codecs/sparse_row.h"
 #include "plan/plan.h"
 #include "source/reader.h"
@@ -16,8 +16,11 @@ struct LayerResult {
   Tile tile;
 };
 
+// How many of a layer's rows are rounded at once.
+size_t tile_rows_of(const Layer& layer);
+
 // round_rows() for a job's scheme. A fault is an Error that names the tensor.
-void round_or_fail(const Job& job, const Rows& weights, const ScaleSearch& search, Tile& tile);
+void round_or_fail(const Job& job, const Rows& weights, const FitOptions& search, Tile& tile);
 
 // Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
 class Worker {
@@ -32,7 +35,6 @@ class Worker {
   // The rows in dense_fields_.
   const Strip& make_strip(const Job& job, size_t first_row, size_t rows);
   Rows prepared_rows(const Job& job, size_t row, size_t count) const;
-  void take_prepared_codes(size_t row, size_t count);
   void quantize(const Job& job, size_t row, size_t count);
   void recode(const Job& job, size_t row, size_t count);
   void decode(const Job& job, size_t row, size_t count);

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "calibrate/algebra.h"
-#include "calibrate/grids.h"
+#include "calibrate/codes.h"
 #include "calibrate/hessian.h"
 #include "codecs/cast.h"
 #include "devices.h"
@@ -39,7 +39,7 @@ TEST_P(Cholesky, RefusesASingularMatrix) {
   EXPECT_FALSE(factor_in_place(*device, gram_of(*device, any(70, 90))));
 }
 
-TEST_P(Cholesky, CurvatureDampsAMatrixThatIsSlightlyIndefinite) {
+TEST_P(Cholesky, HessianDampsAMatrixThatIsSlightlyIndefinite) {
   const auto works = [&](float link) {
     const InputStatistics site{.tokens = 1 << 20,
                                .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
@@ -52,15 +52,13 @@ TEST_P(Cholesky, CurvatureDampsAMatrixThatIsSlightlyIndefinite) {
 TEST(Grid, ScalesAreThoseThatTheFormatStores) {
   std::mt19937 random(3);
   for (const DType dtype : {DType::F16, DType::BF16, DType::F32}) {
-    Layer layer;
-    layer.scheme = {.scale_dtype = dtype};
     for (int trial = 0; trial < 5000; ++trial) {
       const float scale = std::exp(std::uniform_real_distribution<float>(-11, 10)(random)) *
                           (trial % 2 == 0 ? 1 : -1);
       std::array<float, 2> stored{};
       narrow(&scale, dtype, stored.data(), 1);
       widen(stored.data(), dtype, &stored[1], 1);
-      ASSERT_EQ(grid_of(layer).storable(scale), stored[1]) << scale;
+      ASSERT_EQ(scalar::storable(ScaleType::of(dtype), scale), stored[1]) << scale;
     }
   }
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "calibrate/algebra.h"
-#include "calibrate/grids.h"
+#include "calibrate/codes.h"
 #include "codecs/cast.h"
 #include "codecs/sparse_row.h"
 #include "devices.h"
@@ -32,10 +32,8 @@ class Parity : public OnEachDevice {
     }
   }
 
-  static kernels::Grid grid(bool symmetric) {
-    Layer layer;
-    layer.scheme = {.bits = 3, .group_size = 48, .symmetric = symmetric};
-    return grid_of(layer);
+  static Scheme scheme(bool symmetric) {
+    return {.bits = 3, .group_size = 48, .symmetric = symmetric};
   }
 };
 INSTANTIATE_TEST_SUITE_P(On, Parity, testing::Values("emulated", "cuda"),
@@ -45,30 +43,27 @@ TEST_P(Parity, TuningSteps) {
   for (const bool symmetric : {true, false}) {
     compare([&](Device& on, std::mt19937& draws) {
       const Tensor source = random_tensor(on, 9, 130, draws);
-      const Tensor out = on.like(source), offsets = on.filled(9, 130);
-      const Tensor scales = on.allocate(9, 3), lows = on.like(scales);
-      const Tensor low = on.filled(9, 3, 1), high = on.filled(9, 3, 1);
+      Job job{.layer = plain_layer({"w", DType::F32, {9, 130}})};
+      job.layer.scheme = scheme(symmetric);
+      const DeviceCodes codes = DeviceCodes::upload(on, job, fit_codes(on, job, source));
+      const Tensor offsets = on.filled(9, 130), low = on.filled(9, 3, 1), high = on.filled(9, 3, 1);
       for (int step = 0; step < 5; ++step) {
-        on.run(9,
-               kernels::SignRoundStep{out, scales, lows, source, random_tensor(on, 9, 130, draws),
-                                      offsets, low, high, grid(symmetric), 0.07F, 0.03F});
+        on.run(9, kernels::SignRoundStep{codes.tile(), source, random_tensor(on, 9, 130, draws),
+                                         offsets, low, high, 0.07F, 0.03F});
       }
-      const Tensor gradient = random_tensor(on, 9, 130, draws);
-      const Tensor refined = on.like(out), new_scales = on.like(scales), kept = on.copy_of(out);
-      on.run(9, kernels::RefineScales{refined,
-                                      new_scales,
-                                      out,
-                                      scales,
+      const Tensor out = codes.weights(on), gradient = random_tensor(on, 9, 130, draws);
+      DeviceCodes refined = codes;
+      refined.scales = on.like(codes.scales);
+      on.run(9, kernels::RefineScales{refined.scales,
+                                      codes.tile(),
                                       gradient,
                                       on.filled(9, 3, 1),
-                                      {on.filled(9, 3), on.filled(9, 3), 0.01F},
-                                      grid(symmetric)});
+                                      {on.filled(9, 3), on.filled(9, 3), 0.01F}});
+      const Tensor kept = on.copy_of(out);
       on.run(9, kernels::RefineKept{
                     kept, out, gradient, {on.filled(9, 130), on.filled(9, 130), 0.01F}});
-      const Tensor bytes = random_tensor(on, 9, 33, draws), scaled = on.like(out);
-      on.run(9, kernels::ScaleSteps{scaled, scales, reinterpret_cast<const int8_t*>(bytes.data),
-                                    grid(symmetric)});
-      return Results{out, scales, lows, offsets, low, high, refined, new_scales, kept, scaled};
+      return Results{out,  codes.scales,        codes.zeros,    offsets, low,
+                     high, refined.weights(on), refined.scales, kept};
     });
   }
 }
@@ -80,19 +75,28 @@ TEST_P(Parity, SweepsAndTheScaleSearch) {
     on.multiply({factor, transposed(x), x});
     EXPECT_TRUE(factor_in_place(on, factor));
     const Tensor weight = random_tensor(on, 150, 22, draws);
-    const Tensor scales = on.allocate(150, 1), lows = on.like(scales);
-    on.run(150, kernels::SearchSteps{scales, lows, weight, on.filled(1, 22, 1), grid(false), 0.6F});
+    Job job;
+    job.layer.scheme = scheme(false);
+    const Tile tile = fit_codes(on, job, weight, {Effort::Thorough});
+    const Tensor scales = upload_groups(on, tile, tile.scales),
+                 zeros = upload_groups(on, tile, tile.zeros);
     const Tensor wanted = transpose(on, weight);
-    const Tensor rounded = on.like(wanted), pruned = on.like(wanted);
     const Indexes groups = on.from_host(std::vector<int32_t>(22));
-    on.run(2, kernels::RoundInOrder{{rounded, wanted, on.filled(22, 150), factor},
-                                    grid(false),
-                                    scales.reshaped(150),
-                                    lows.reshaped(150),
-                                    groups.data()});
+    Results results{scales, zeros};
+    for (const Levels& levels :
+         {Levels{-4, 3}, kFp8Levels, Levels{-4, 3, {}, 4, {-4, -1, 0.5F, 3}}}) {
+      const Tensor& rounded = results.emplace_back(on.like(wanted));
+      on.run(2, kernels::RoundInOrder{{rounded, wanted, on.filled(22, 150), factor},
+                                      levels,
+                                      scales.reshaped(150),
+                                      zeros.reshaped(150),
+                                      on.filled(1, 150, 0.1F),
+                                      groups.data()});
+    }
+    const Tensor& pruned = results.emplace_back(on.like(wanted));
     on.run(2,
            kernels::PruneInOrder{{pruned, wanted, on.filled(22, 150), factor}, on.like(wanted), 8});
-    return Results{scales, lows, rounded, pruned};
+    return results;
   });
 }
 

@@ -1,10 +1,10 @@
-#include "codecs/round.h"
 
 #include <algorithm>
 #include <cmath>
 #include <random>
 
 #include "codecs/cast.h"
+#include "codecs/codec.h"
 #include "codecs/pack.h"
 #include "targets.h"
 
@@ -59,7 +59,7 @@ Sample random_sample(std::mt19937& random) {
   return sample;
 }
 
-std::vector<float> decoded(const Sample& sample, const ScaleSearch& search) {
+std::vector<float> decoded(const Sample& sample, const FitOptions& search) {
   Tile tile;
   EXPECT_EQ(round_rows(sample.rows, sample.scheme, search, tile), RoundResult::Ok);
   std::vector<float> values(sample.values.size());
@@ -103,7 +103,7 @@ TEST(Round, SearchGivesTheSameBytesOnEveryTargetAndKeepsZeros) {
     if (trial % 5 == 0) sample.scheme = parse_scheme(trial % 10 == 0 ? "FP8" : "FP8_BLOCK").scheme;
     std::vector<float> importance(sample.rows.cols);
     for (float& value : importance) value = static_cast<float>(random() % 100) / 10;
-    const ScaleSearch search{search_stretches(sample.scheme), importance};
+    const FitOptions search{Effort::Search, importance};
     const std::vector<float> first = decoded(sample, search);
     for (size_t i = 0; i < first.size(); ++i) {
       ASSERT_TRUE(sample.values[i] == 0 ? first[i] == 0 : std::isfinite(first[i]));

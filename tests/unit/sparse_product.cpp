@@ -50,7 +50,7 @@ void multiply(const CompressedMatrix& matrix, const Input* lifted, size_t tokens
   std::vector<float> weights(kept);
   for (size_t row = 0; row < matrix.rows; ++row) {
     slid_columns(matrix, row, columns);
-    widen(matrix.values + row * kept, matrix.number == Number::Fp8 ? DType::F8E4M3 : DType::I8,
+    widen(matrix.values + row * kept, matrix.codec == &kFp8Codec ? DType::F8E4M3 : DType::I8,
           weights.data(), kept);
     for (size_t token = 0; token < tokens; ++token) {
       Sum sum = 0;
@@ -68,15 +68,15 @@ void lift(const float* inputs, size_t cols, const Sparsity& sparsity, float* lif
             [&](size_t first, size_t count, float* to) { std::copy_n(inputs + first, count, to); });
 }
 
-float quantize_and_lift(const float* inputs, size_t cols, Number number, const Sparsity& sparsity,
-                        int8_t* lifted) {
-  const float top = number == Number::Fp8 ? 448 : 127;
+float quantize_and_lift(const float* inputs, size_t cols, const Codec* codec,
+                        const Sparsity& sparsity, int8_t* lifted) {
+  const float top = codec == &kFp8Codec ? 448 : 127;
   const float largest = std::max(max_magnitude(inputs, cols), 1e-12F);
   const float factor = top / largest;
   lift_runs(cols, sparsity, lifted, [&](size_t first, size_t count, int8_t* to) {
     float scaled[16];
     for (size_t k = 0; k < count; ++k) scaled[k] = inputs[first + k] * factor;
-    if (number == Number::Fp8) return narrow(scaled, DType::F8E4M3, to, count);
+    if (codec == &kFp8Codec) return narrow(scaled, DType::F8E4M3, to, count);
     for (size_t k = 0; k < count; ++k) to[k] = static_cast<int8_t>(std::lrint(scaled[k]));
   });
   return largest / top;
@@ -97,10 +97,10 @@ void sparse_linear(const CompressedMatrix& matrix, const float* inputs, size_t t
   std::vector<int8_t> lifted(tokens * width);
   std::vector<float> token_scales(tokens);
   for (size_t token = 0; token < tokens; ++token) {
-    token_scales[token] = quantize_and_lift(inputs + token * matrix.cols, matrix.cols,
-                                            matrix.number, matrix.sparsity, &lifted[token * width]);
+    token_scales[token] = quantize_and_lift(inputs + token * matrix.cols, matrix.cols, matrix.codec,
+                                            matrix.sparsity, &lifted[token * width]);
   }
-  if (matrix.number == Number::Int) {
+  if (matrix.codec == &kIntegerCodec) {
     std::vector<int32_t> sums(tokens * matrix.rows);
     sparse_sums(matrix, lifted.data(), tokens, sums.data());
     std::copy(sums.begin(), sums.end(), outputs);

@@ -15,12 +15,12 @@ void lift(const float* inputs, size_t cols, const Sparsity& sparsity, float* lif
 
 // Rounds a token's inputs to INT8 or FP8 and lifts them, in one pass after finding the largest.
 // Returns the scale: the largest magnitude over 127 or 448.
-float quantize_and_lift(const float* inputs, size_t cols, Number number, const Sparsity& sparsity,
-                        int8_t* lifted);
+float quantize_and_lift(const float* inputs, size_t cols, const Codec* codec,
+                        const Sparsity& sparsity, int8_t* lifted);
 
 // An 8-bit matrix in the Compressed storage, with a scale for each row.
 struct CompressedMatrix {
-  Number number;
+  const Codec* codec;
   Sparsity sparsity;
   size_t rows;
   size_t cols;

@@ -67,7 +67,8 @@ void check_product(size_t run, uint32_t mask, size_t cols, std::mt19937& random)
   }
   const Sparsity sparsity{run, Sparsity::Storage::Compressed};
   Codes lifted_codes(sparsity.slid_cols(cols), 99);
-  ASSERT_EQ(quantize_and_lift(inputs.data(), cols, Number::Int, sparsity, lifted_codes.data()), 1);
+  ASSERT_EQ(quantize_and_lift(inputs.data(), cols, &kIntegerCodec, sparsity, lifted_codes.data()),
+            1);
   ASSERT_EQ(lifted_codes, lifted(input_codes, run));
   ASSERT_EQ(dot(slid_row, lifted_codes), dot(row, input_codes));
 
@@ -77,7 +78,7 @@ void check_product(size_t run, uint32_t mask, size_t cols, std::mt19937& random)
   uint8_t positions[4];
   ASSERT_TRUE(values.load(row.data()) && values.store_compressed(kept.data(), positions));
   int32_t sum = 0;
-  sparse_sums({Number::Int, sparsity, 1, cols, kept.data(), positions, nullptr},
+  sparse_sums({&kIntegerCodec, sparsity, 1, cols, kept.data(), positions, nullptr},
               lifted_codes.data(), 1, &sum);
   ASSERT_EQ(sum, dot(row, input_codes));
 }
@@ -157,8 +158,8 @@ TEST(SparseLinear, IsTheDenseLayerOnRoundedInputs) {
   constexpr size_t kRows = 5, kCols = 50, kTokens = 3;
   const Sparsity sparsity{8, Sparsity::Storage::Compressed};
   std::mt19937 random(8);
-  for (const Number number : {Number::Int, Number::Fp8}) {
-    const DType dtype = number == Number::Int ? DType::I8 : DType::F8E4M3;
+  for (const Codec* codec : {&kIntegerCodec, &kFp8Codec}) {
+    const DType dtype = codec == &kIntegerCodec ? DType::I8 : DType::F8E4M3;
     Codes dense(kRows * kCols);
     for (int8_t& code : dense) code = static_cast<int8_t>(random() % 120 + random() % 2 * 128);
     Codes kept(kRows * sparsity.kept_cols(kCols));
@@ -176,7 +177,7 @@ TEST(SparseLinear, IsTheDenseLayerOnRoundedInputs) {
     std::vector<float> weights(dense.size());
     widen(dense.data(), dtype, weights.data(), dense.size());
     // Inputs that both types hold exactly, at a scale that differs by token and is 0 for the first.
-    const float top = number == Number::Int ? 127 : 448;
+    const float top = codec == &kIntegerCodec ? 127 : 448;
     std::vector<float> inputs(kTokens * kCols);
     for (size_t i = 0; i < inputs.size(); ++i) {
       const size_t token = i / kCols;
@@ -186,7 +187,7 @@ TEST(SparseLinear, IsTheDenseLayerOnRoundedInputs) {
     const std::vector<float> bias{-1, 0, 1, 2, 3};
     std::vector<float> outputs(kTokens * kRows);
     sparse_linear(
-        {number, sparsity, kRows, kCols, kept.data(), positions.data(), scales.data(), bias.data()},
+        {codec, sparsity, kRows, kCols, kept.data(), positions.data(), scales.data(), bias.data()},
         inputs.data(), kTokens, outputs.data());
     for (size_t i = 0; i < outputs.size(); ++i) {
       const float* row = &weights[i % kRows * kCols];

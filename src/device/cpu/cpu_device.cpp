@@ -56,7 +56,7 @@ void copy_rows(const float* from, size_t from_stride, float* to, size_t to_strid
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(size_t threads) : threads_(threads) {}
+  using Device::Device;
 
   Tensor allocate(size_t rows, size_t cols) override {
     std::shared_ptr<void> memory = memory_.take(rows * cols * sizeof(float));
@@ -72,25 +72,24 @@ class CpuDevice : public Device {
   }
 
   void run(size_t items, const kernels::Kernel& kernel) override {
-    const size_t tasks = std::min(items, 4 * threads_.size());
-    threads_.run(tasks, [&](size_t task, size_t /*worker*/) {
+    const size_t tasks = std::min(items, 4 * threads().size());
+    threads().run(tasks, [&](size_t task, size_t /*worker*/) {
       launch(kernel, items * task / tasks, items * (task + 1) / tasks);
     });
   }
 
-  void multiply(const Product& product) override { cpu::multiply(product, &threads_); }
+  void multiply(const Product& product) override { cpu::multiply(product, &threads()); }
 
   void attend(const Attention& attention, const Floats& out) override {
-    cpu::attend(attention, out, threads_);
+    cpu::attend(attention, out, threads());
   }
 
   void attend_gradient(const Attention& attention, const Floats& dout,
                        const AttentionGradients& d) override {
-    cpu::attend_gradient(attention, dout, d, threads_);
+    cpu::attend_gradient(attention, dout, d, threads());
   }
 
  private:
-  ThreadPool threads_;
   MemoryPool memory_;
 };
 

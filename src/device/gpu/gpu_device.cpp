@@ -15,7 +15,10 @@ size_t bytes_of(const Floats& matrix) { return matrix.rows * matrix.cols * sizeo
 class GpuDevice : public Device {
  public:
   GpuDevice(std::unique_ptr<Driver> driver, Settings settings)
-      : driver_(std::move(driver)), settings_(std::move(settings)), free_(driver_->free_bytes()) {}
+      : Device(settings.threads),
+        driver_(std::move(driver)),
+        settings_(std::move(settings)),
+        free_(driver_->free_bytes()) {}
 
   bool is_gpu() const override { return true; }
 

@@ -150,10 +150,10 @@ struct RoundActivations {
         scale = scale_holding(largest, fp8);
       }
       if (fp8) {
-        team.each(count, [&](size_t i) { to[i] = round_to_fp8(from[i] / scale) * scale; });
+        team.each(count, [&](size_t i) { to[i] = round_to_8_bits(from[i] / scale, true) * scale; });
       } else {
         team.each(count,
-                  [&](size_t i) { to[i] = round_even(clamp(from[i] / scale, -128, 127)) * scale; });
+                  [&](size_t i) { to[i] = round_to_8_bits(from[i] / scale, false) * scale; });
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "codecs/scalar.h"
 #include "device/tensor.h"
 
 // A kernel is a struct of arguments with one body for every device. It is called for each item,
@@ -16,38 +17,13 @@
 
 namespace bitpress::kernels {
 
-BITPRESS_PORTABLE inline uint32_t bits_of(float value) {
-  uint32_t bits = 0;
-  std::memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
+using namespace scalar;
 
-BITPRESS_PORTABLE inline float float_of(uint32_t bits) {
-  float value = 0;
-  std::memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
-// A NaN in `value` comes through.
-BITPRESS_PORTABLE inline float at_least(float value, float low) {
-  return value < low ? low : value;
-}
-BITPRESS_PORTABLE inline float at_most(float value, float high) {
-  return value > high ? high : value;
-}
-BITPRESS_PORTABLE inline float clamp(float value, float low, float high) {
-  return at_most(at_least(value, low), high);
-}
-
-// Adding this leaves a small number, rounded half to even, in the low bits of the sum.
-constexpr float kRounder = 12582912.0F;
-BITPRESS_PORTABLE inline float round_even(float value) { return (value + kRounder) - kRounder; }
-
-// The nearest E4M3 number.
-BITPRESS_PORTABLE inline float round_to_fp8(float value) {
-  const float held = clamp(value, -448, 448);
-  const float rounder = at_least(float_of(bits_of(held) & 0x7F800000), 1.0F / 64) * 1572864.0F;
-  return (held + rounder) - rounder;
+// Runtimes round activations to INT8 or FP8.
+BITPRESS_PORTABLE inline float round_to_8_bits(float value, bool fp8) {
+  constexpr Levels kInt8 = kInt8Levels;  // copies, which device code may refer to
+  constexpr Levels kFp8 = kFp8Levels;
+  return fp8 ? nearest(kFp8, value, 0) : nearest(kInt8, value, 0);
 }
 
 // The scale at which 8 bits just hold a value.

@@ -16,7 +16,8 @@ BITPRESS_PORTABLE inline uint32_t int8_code(float value) {
 }
 
 BITPRESS_PORTABLE inline uint32_t fp8_code(float value) {
-  const uint32_t bits = bits_of(round_to_fp8(value) * 0x1p-120F);  // with E4M3's exponent bias
+  const uint32_t bits =
+      bits_of(round_to_8_bits(value, true) * 0x1p-120F);  // with E4M3's exponent bias
   return (bits >> 24 & 0x80) | (bits >> 20 & 0x7F);
 }
 

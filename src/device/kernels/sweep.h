@@ -1,6 +1,5 @@
 #pragma once
 
-#include "device/kernels/grid.h"
 #include "device/kernels/triangle.h"
 
 // GPTQ's and SparseGPT's sweeps over one panel of a transposed weight: a row here is one input.
@@ -44,28 +43,33 @@ struct SweepPanel {
   }
 };
 
+// GPTQ's step: each weight takes the level nearest to its aim. `out` gets the levels.
 struct RoundInOrder {
   SweepPanel panel;
-  Grid grid;
-  Floats scales, lows;      // [groups, outputs]
-  const int32_t* group_of;  // each row
+  Levels levels;
+  Floats scales, zeros, offsets;  // as in a Tile, but [groups, outputs]
+  const int32_t* group_of;        // each row
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t item) const {
     const ColumnStrip strip(panel.out, item);
     for (size_t k = panel.out.rows; k-- > 0;) {
       panel.aim(team, strip, k);
+      panel.zero_pruned(team, strip, k);
       float* w = panel.out[k] + strip.first;
       const float* scale = scales[group_of[k]] + strip.first;
-      const float* low = lows[group_of[k]] + strip.first;
-
-      if (grid.fp8) {
-        team.each(strip.size, [&](size_t i) { w[i] = scale[i] * round_to_fp8(w[i] / scale[i]); });
+      const float* zero = zeros[group_of[k]] + strip.first;
+      const float* offset = offsets[group_of[k]] + strip.first;
+      team.each(strip.size, [&](size_t i) { w[i] = (w[i] + offset[i]) / scale[i]; });
+      if (levels.table_size > 0) {
+        team.each(strip.size, [&](size_t i) { w[i] = round_to_table(levels, w[i] + zero[i]); });
       } else {
-        team.each(strip.size,
-                  [&](size_t i) { w[i] = scale[i] * grid.step(w[i] / scale[i], low[i]); });
+        team.each(strip.size, [&](size_t i) { w[i] = nearest(levels, w[i], zero[i]) + zero[i]; });
       }
-      panel.settle(team, strip, k);
+      team.each(strip.size, [&, at = strip.first](size_t i) {
+        panel.errors[k][at + i] =
+            panel.wanted[k][at + i] - ((w[i] - zero[i]) * scale[i] - offset[i]);
+      });
     }
   }
 };

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "device/kernels/grid.h"
+#include "device/kernels/math.h"
 
-// One step of each way to tune a layer: from the gradient of its weights to their next values. An
-// item is a row. Without a gradient, a kernel only writes the weights.
+// One step of each way to tune a layer: from the gradient of its weights to its next state. An
+// item is a row.
 
 namespace bitpress::kernels {
 
@@ -11,47 +11,86 @@ BITPRESS_PORTABLE inline float sign_of(float x) {
   return (x > 0 ? 1.0F : 0.0F) - (x < 0 ? 1.0F : 0.0F);
 }
 
-// A weight is rounded after an offset, on the grid that holds a share of each end of its group's
-// range. The gradient passes straight through the rounding, and only its sign counts.
+// A Tile of integers on a device. The codes are bytes, four to each of the matrix's floats.
+struct IntegerTile {
+  Floats codes, scales, zeros;
+  size_t cols, group_cols;
+  Integers integers;
+
+  BITPRESS_PORTABLE int8_t* row(size_t r) const { return reinterpret_cast<int8_t*>(codes[r]); }
+
+  // Calls visit(index, first column, columns) for each group of a row.
+  template <class Visit>
+  BITPRESS_PORTABLE void each_group(const Visit& visit) const {
+    for (size_t g = 0, first = 0; first < cols; ++g, first += group_cols)
+      visit(g, first, cols - first < group_cols ? cols - first : group_cols);
+  }
+};
+
+// The weights that a tile stands for.
+struct DecodeIntegers {
+  Floats out;
+  IntegerTile tile;
+
+  template <class Team>
+  BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
+    tile.each_group([&](size_t g, size_t first, size_t n) {
+      float* __restrict to = out[r] + first;
+      const int8_t* __restrict codes = tile.row(r) + first;
+      const Grid grid{tile.scales[r][g], tile.zeros[r][g]};
+      team.each(n, [=](size_t i) { to[i] = (codes[i] - grid.zero) * grid.scale; });
+    });
+  }
+};
+
+// SignRound: a weight is rounded after an offset (the paper's V), on the grid that holds a share of
+// each end of its group's range (alpha and beta). The gradient passes straight through the
+// rounding, and only its sign counts. Without a gradient, it only rounds.
 struct SignRoundStep {
-  Floats out, scales, lows;
+  IntegerTile out;
   Floats source, gradient;
   Floats offsets, low_shares, high_shares;
-  Grid grid;
   float rate = 0;
   float range_rate = 0;
 
-  BITPRESS_PORTABLE Grid::Range held(size_t r, size_t g, Grid::Range range) const {
+  BITPRESS_PORTABLE Range held(size_t r, size_t g, Range range) const {
     return {range.low * low_shares[r][g], range.high * high_shares[r][g]};
+  }
+
+  // The nearest code, less the zero point.
+  BITPRESS_PORTABLE float rounded(float value, const Grid& grid) const {
+    const float half = out.integers.half;
+    return round_even(clamp(value, -half - grid.zero, half - 1 - grid.zero));
   }
 
   template <class Team>
   BITPRESS_PORTABLE void update(Team team, size_t r, size_t g, size_t first, size_t n,
-                                Grid::Range range) const {
+                                Range range) const {
     const float* w = source[r] + first;
     const float* d = gradient[r] + first;
     float* v = offsets[r] + first;
-    const Grid::Range ends = held(r, g, range);
-    const Grid::Steps steps = grid.holding(ends);
-    const auto inside = [&](float x) {
-      return round_even(x) == grid.step(x, steps.low) ? 1.0F : 0.0F;
-    };
-    const float clipped = grid.symmetric ? 0 : team.sum(n, [&](size_t i) {
-      return d[i] * (1 - inside(w[i] / steps.scale + v[i]));
+    const bool symmetric = out.integers.symmetric;
+    const Range ends = held(r, g, range);
+    const Grid grid = integer_grid(out.integers, ends, 1);
+    const auto inside = [&](float x) { return round_even(x) == rounded(x, grid) ? 1.0F : 0.0F; };
+    const float clipped = symmetric ? 0 : team.sum(n, [&](size_t i) {
+      return d[i] * (1 - inside(w[i] / grid.scale + v[i]));
     });
-    const float move = rate * sign_of(steps.scale);
+    const float move = rate * sign_of(grid.scale);
     float dscale = team.sum(n, [&](size_t i) {
-      const float x = w[i] / steps.scale;
+      const float x = w[i] / grid.scale;
       const float passes = inside(x + v[i]);
-      const float term = d[i] * (grid.step(x + v[i], steps.low) - passes * x);
+      const float term = d[i] * (rounded(x + v[i], grid) - passes * x);
       v[i] -= w[i] == 0 ? 0 : move * passes * sign_of(d[i]);  // a pruned weight stays zero
       return term;
     });
+
     // Clipped weights move with the zero point, which follows the scale and the low end.
-    dscale -= clipped * ends.low / steps.scale;
+    dscale -= clipped * ends.low / grid.scale;
     const bool low_leads = ends.high < -ends.low;
-    const float dlow = grid.symmetric ? (low_leads ? -dscale : 0) : clipped - dscale / grid.levels;
-    const float dhigh = grid.symmetric ? (low_leads ? 0 : -dscale) : dscale;
+    const float steps = 2 * out.integers.half - 1;
+    const float dlow = symmetric ? (low_leads ? -dscale : 0) : clipped - dscale / steps;
+    const float dhigh = symmetric ? (low_leads ? 0 : -dscale) : dscale;
     team.once([&] {
       low_shares[r][g] = clamp(low_shares[r][g] - range_rate * sign_of(dlow * range.low), 0, 1);
       high_shares[r][g] = clamp(high_shares[r][g] - range_rate * sign_of(dhigh * range.high), 0, 1);
@@ -60,18 +99,20 @@ struct SignRoundStep {
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
-    grid.each_group(source.cols, [&](size_t g, size_t first, size_t n) {
-      const float* w = source[r] + first;
-      const Grid::Range range = Grid::range_of(team, w, n);
+    out.each_group([&](size_t g, size_t first, size_t n) {
+      const float* __restrict w = source[r] + first;
+      const Range range{-at_least(team.max(n, [&](size_t i) { return -w[i]; }), 0),
+                        at_least(team.max(n, [&](size_t i) { return w[i]; }), 0)};
       if (gradient) update(team, r, g, first, n, range);
-      const Grid::Steps steps = grid.holding(held(r, g, range));
-      team.each(n, [&](size_t i) {
-        out[r][first + i] =
-            steps.scale * grid.step(w[i] / steps.scale + offsets[r][first + i], steps.low);
+      const Grid grid = integer_grid(out.integers, held(r, g, range), 1);
+      const float* v = offsets[r] + first;
+      int8_t* __restrict codes = out.row(r) + first;
+      team.each(n, [=, *this](size_t i) {
+        codes[i] = static_cast<int8_t>(rounded(w[i] / grid.scale + v[i], grid) + grid.zero);
       });
       team.once([&] {
-        scales[r][g] = steps.scale;
-        lows[r][g] = steps.low;
+        out.scales[r][g] = grid.scale;
+        out.zeros[r][g] = grid.zero;
       });
     });
   }
@@ -97,42 +138,24 @@ struct Adam {
 
 // Tunes each group's scale, at a rate relative to itself. The codes stay.
 struct RefineScales {
-  Floats out, scales;  // `out` may be empty
-  Floats start, start_scales, gradient;
+  Floats scales;  // the result
+  IntegerTile start;
+  Floats gradient;
   Floats gains;  // like the scales: how far each has grown
   Adam adam;
-  Grid grid;
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
-    grid.each_group(start.cols, [&](size_t g, size_t first, size_t n) {
-      const float* w = start[r] + first;
-      const float dgain = team.sum(n, [&](size_t i) { return gradient[r][first + i] * w[i]; });
+    const ScaleType type = start.integers.scales;
+    start.each_group([&](size_t g, size_t first, size_t n) {
+      const int8_t* codes = start.row(r) + first;
+      const float* d = gradient[r] + first;
+      const Grid grid{start.scales[r][g], start.zeros[r][g]};
+      const float dscale = team.sum(n, [&](size_t i) { return d[i] * (codes[i] - grid.zero); });
       team.once([&] {
-        gains[r][g] += adam.change(r, g, dgain);
-        scales[r][g] = grid.storable(gains[r][g] * start_scales[r][g]);
+        gains[r][g] += adam.change(r, g, dscale * grid.scale);
+        scales[r][g] = storable(type, clamp(gains[r][g] * grid.scale, -type.largest, type.largest));
       });
-      if (!out) return;
-      const float scale = scales[r][g];
-      const float inverse = 1 / start_scales[r][g];
-      team.each(n, [&](size_t i) { out[r][first + i] = scale * round_even(w[i] * inverse); });
-    });
-  }
-};
-
-// The weights that a byte for each one's steps stands for.
-struct ScaleSteps {
-  Floats out, scales;
-  const int8_t* steps;  // like `out`, without gaps
-  Grid grid;
-
-  template <class Team>
-  BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
-    grid.each_group(out.cols, [&](size_t g, size_t first, size_t n) {
-      float* __restrict to = out[r] + first;
-      const int8_t* __restrict from = steps + r * out.cols + first;
-      const float scale = scales[r][g];
-      team.each(n, [=](size_t i) { to[i] = scale * from[i]; });
     });
   }
 };

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "codecs/levels.h"
+#include "codecs/tile.h"
+
+namespace bitpress {
+
+// How hard a codec looks for each group's parameters.
+enum class Effort : uint8_t {
+  Plain,     // the range just fits, as in the format's reference tool
+  Search,    // a few candidates, at the speed of the disk
+  Thorough,  // the least error of many, for a method that goes on to make up for it
+};
+
+struct FitOptions {
+  Effort effort = Effort::Plain;
+  std::span<const float> importance;  // what an error in each column costs; empty: all the same
+};
+
+enum class RoundResult { Ok, NotFinite, ScaleOutOfRange };
+
+// A number format. It knows no file and no method. A method that chooses codes itself keeps the
+// parameters that `fit` found, picks among `levels`, and names its picks with `encode`.
+struct Codec {
+  // The scheme of this codec with a name, which is in lower case, and the other way round.
+  std::optional<NamedScheme> (*parse)(std::string_view name);
+  std::string (*name)(const Scheme& scheme);
+
+  Levels (*levels)(const Scheme& scheme);
+
+  // Fills a tile that has been reset(): its parameters, and the codes nearest to the weights.
+  // fit_groups() in fit-inl.h does it for any codec whose groups stand alone.
+  RoundResult (*fit)(const Rows& weights, const FitOptions& options, Tile& tile);
+
+  // Between codes and their levels. Nothing is rounded.
+  void (*encode)(const float* levels, int8_t* codes, size_t count);
+  void (*decode)(const int8_t* codes, float* levels, size_t count);
+};
+
+// Rounds BF16, F16 or F32 rows into `tile`. The rows must start at a multiple of the scheme's
+// block_rows. Blocks of several rows always take the plain scale.
+[[nodiscard]] RoundResult round_rows(const Rows& weights, const Scheme& scheme,
+                                     const FitOptions& options, Tile& tile);
+
+// For a scheme of kIntegerCodec.
+Integers integers_of(const Scheme& scheme);
+
+}  // namespace bitpress

@@ -1,0 +1,82 @@
+// FP8 E4M3, with a scale for each row or block. A code is the number's own byte.
+
+#include "codecs/cast.h"
+#include "codecs/codec.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "codecs/fp8.cpp"
+#include <hwy/foreach_target.h>
+
+#include "codecs/fit-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace bitpress::HWY_NAMESPACE {
+
+struct Fp8Rule {
+  static constexpr Levels levels = kFp8Levels;
+  ScaleType scales;
+
+  ScaleType scale_type() const { return scales; }
+  HWY_INLINE VF round(VF value) const { return round_to(levels.spacing, value); }
+  HWY_INLINE VU encode(VF value, VF /*zero*/) const { return to_fp8(value); }
+
+  HWY_INLINE Grid grid(const Range& range, float stretch) const {
+    return {storable(scales, largest_of(range) / splat(levels.high * stretch)), splat(0)};
+  }
+
+  // The candidates never clip; they only move the weights within an octave. That gains nothing for
+  // a method that moves them itself.
+  HWY_INLINE Grid search(const Group& group, Effort effort) const {
+    return effort == Effort::Search ? best_aligned_grid(*this, group, {0.56F, 1})
+                                    : grid(group.range, 1);
+  }
+};
+
+RoundResult fit_fp8(const Rows& weights, const FitOptions& options, Tile& tile) {
+  return fit_groups(Fp8Rule{ScaleType::of(tile.scheme.scale_dtype, 0x1p-100F)}, weights, options,
+                    tile);
+}
+
+}  // namespace bitpress::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace bitpress {
+namespace {
+
+HWY_EXPORT(fit_fp8);
+
+std::optional<NamedScheme> parse(std::string_view text) {
+  Scheme scheme{.codec = &kFp8Codec, .bits = 8, .group_size = kPerRow};
+  if (text == "fp8_dynamic") {
+    scheme.activations = Activations::PerToken;
+  } else if (text == "fp8_block") {
+    scheme.group_size = scheme.block_rows = 128;
+    scheme.activations = Activations::PerGroup;
+  } else if (text != "fp8") {
+    return std::nullopt;
+  }
+  return NamedScheme{scheme, true};
+}
+
+std::string name_of(const Scheme& scheme) {
+  if (scheme.group_size != kPerRow) return "FP8_BLOCK";
+  if (scheme.activations == Activations::Float) return "FP8";
+  return scheme.activations == Activations::Static ? "FP8_STATIC" : "FP8_DYNAMIC";
+}
+
+}  // namespace
+
+const Codec kFp8Codec{
+    .parse = parse,
+    .name = name_of,
+    .levels = [](const Scheme& /*scheme*/) { return kFp8Levels; },
+    .fit = [](const Rows& weights, const FitOptions& options,
+              Tile& tile) { return HWY_DYNAMIC_DISPATCH(fit_fp8)(weights, options, tile); },
+    .encode = [](const float* levels, int8_t* codes,
+                 size_t count) { narrow(levels, DType::F8E4M3, codes, count); },
+    .decode = [](const int8_t* codes, float* levels,
+                 size_t count) { widen(codes, DType::F8E4M3, levels, count); }};
+
+}  // namespace bitpress
+#endif
