@@ -84,10 +84,12 @@ set_source_files_properties(src/device/cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
   "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")
 bitpress_layer(nn bitpress_device)
 bitpress_layer(decoder bitpress_nn bitpress_source)
-bitpress_layer(engine bitpress_decoder bitpress_text)
+bitpress_layer(engine bitpress_decoder bitpress_plan bitpress_text)
 bitpress_layer(report bitpress_engine)
-bitpress_layer(calibrate bitpress_engine bitpress_budget)
-bitpress_layer(api bitpress_report bitpress_calibrate)
+bitpress_layer(calibrate bitpress_engine bitpress_stream)
+bitpress_layer(methods bitpress_calibrate bitpress_budget)
+bitpress_layer(options bitpress_methods)
+bitpress_layer(api bitpress_report bitpress_options)
 target_compile_definitions(bitpress_base PRIVATE BITPRESS_VERSION="${PROJECT_VERSION}")
 add_library(bitpress::bitpress ALIAS bitpress_api)
 
@@ -96,7 +98,7 @@ add_executable(bitpress src/main.cpp)
 target_link_libraries(bitpress PRIVATE bitpress_cli)
 
 # Only these folders hold inner loops; the others build faster with less optimization.
-foreach(folder cli containers hub families plan nn decoder engine report calibrate api)
+foreach(folder cli containers hub families plan nn decoder engine report calibrate methods options api)
   target_compile_options(bitpress_${folder} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 

@@ -6,7 +6,8 @@
 #include "base/strings.h"
 #include "budget/plan_budget.h"
 #include "calibrate/calibrator.h"
-#include "calibrate/influence.h"
+#include "methods/influence.h"
+#include "options/options.h"
 #include "plan/planners.h"
 #include "stream/execute.h"
 
@@ -92,11 +93,10 @@ Plan plan_within_budget(const Source& source, const Request& request, const std:
     lay_out(plan, options.max_shard_size, model, output.string());
     bytes = plan.output_bytes();
   };
-  if (!needs_data(request.method)) return plan_budget(source, request, options, place, {});
+  if (!request.method->needs_data()) return plan_budget(source, request, options, place, {});
   return plan_budget(source, request, options, place, [&] {
     Output(output, model, options.overwrite).check_space(bytes);
-    return measure_influence(source, *request.calibration, footprint_of("quantize", request.method),
-                             options);
+    return measure_influence(source, *request.calibration, request.method->footprint, options);
   });
 }
 
@@ -116,13 +116,11 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
 }
 
 Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {
-  const SparseSettings settings = read_request(options);
-  std::optional<Calibration> calibration = read_calibration(options, settings.mode);
-  if (calibration) refuse_spread_calibration(options);
-  if (calibration) calibration->seed = settings.seed;  // which may be a recipe's
+  const SparseRequest request = read_request(options);
+  if (request.calibration) refuse_spread_calibration(options);
   return write(model, options.component, output, options, [&](const Source& source) {
-    Plan plan = plan_sparsify(source, settings, options.ignore);
-    plan.calibration = calibration;
+    Plan plan = plan_sparsify(source, request.settings, *request.method, options.ignore);
+    plan.calibration = request.calibration;
     return plan;
   });
 }

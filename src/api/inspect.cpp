@@ -5,7 +5,6 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "hub/hub.h"
-#include "plan/runtimes.h"
 #include "source/expected_tensors.h"
 
 namespace bitpress {
@@ -51,8 +50,8 @@ Inspection inspect_source(const Source& source) {
   std::stable_sort(result.groups.begin(), result.groups.end(),
                    [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
   result.bits_per_weight = counter.bits_per_weight();
-  result.runtimes = where_it_loads(source.manifest().format, layers, source.checkpoint().config(),
-                                   missing_tensors(source))
+  result.runtimes = claims_for(source, source.manifest().format, layers,
+                               source.checkpoint().config(), missing_tensors(source))
                         .runtimes;
   if (const std::string fault = fault_of(source); !fault.empty()) {
     for (RuntimeSupport& runtime : result.runtimes) runtime = {runtime.name, false, fault};

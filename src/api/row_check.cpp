@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "codecs/codec.h"
 #include "codecs/scalar.h"
-#include "formats/slidesparse.h"
-#include "plan/methods.h"
+#include "methods/methods.h"
+#include "options/options.h"
 
 namespace bitpress {
 namespace {
@@ -61,14 +61,11 @@ Tolerance tolerance_of(const Source& model) {
     tolerance.coarsest_error = std::max(tolerance.coarsest_error, usual_error(weight));
     if (weight.scheme || weight.sparsity) tolerance.dequantized = false;
   }
-  std::string method;
-  if (manifest.format != nullptr) method = manifest.format->read_recipe(manifest.json).method;
-  if (const fs::path report = model.checkpoint().location().folder() / kSparseReportFile;
-      fs::exists(report)) {
-    const Json json = parse_json(read_file(report), report);
-    if (member(json, "skip_prune") == false) method = string_member(json, "mode").value_or("");
-  }
-  tolerance.calibrated = method.empty() || needs_data(method);
+  const Method* method =
+      manifest.format ? method_of(manifest.format->read_recipe(manifest.json)) : nullptr;
+  if (const Json& report = model.overlay().json; member(report, "skip_prune") == false)
+    method = find_method("sparsify", string_member(report, "mode").value_or("unknown"));
+  tolerance.calibrated = method == nullptr || method->needs_data();
   return tolerance;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "plan/runtimes.h"
 #include "source/expected_tensors.h"
 
 namespace bitpress {
@@ -73,13 +72,21 @@ void warn_of_growth(const Plan& plan, Summary& summary) {
 
 }  // namespace
 
+Loadability claims_for(const Source& source, const Format* format,
+                       const std::vector<const Layer*>& layers, const Json& config,
+                       const std::vector<std::string>& missing) {
+  if (missing.empty()) return where_it_loads(format, layers, config, source.family());
+  const std::string note = describe_missing(missing);
+  return {{{"transformers", false, note}, {"vLLM", false, note}}};
+}
+
 Summary summarize(const Plan& plan, bool list_tensors) {
   const Checkpoint& checkpoint = plan.source->checkpoint();
   Summary summary{
       .command = plan.command,
       .format = name_of_format(
           plan.format, plan.sparse && plan.sparse->sparsity().storage != Sparsity::Storage::Dense),
-      .method = plan.method,
+      .method = plan.method_name(),
       .fallbacks = plan.fallbacks,
       .warnings = plan.warnings,
       .left_out = checkpoint.location().left_out};
@@ -96,12 +103,12 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   summary.budget = plan.budget;
   warn_of_growth(plan, summary);
   const std::vector<std::string> missing = missing_tensors(*plan.source);
-  Loadability loads = where_it_loads(plan.format, layers, plan.config, missing);
+  Loadability loads = claims_for(*plan.source, plan.format, layers, plan.config, missing);
   summary.runtimes = std::move(loads.runtimes);
   if (!missing.empty()) {
     summary.warnings.push_back(describe_missing(missing) + ", so the output is no whole model");
   } else if (const RuntimeSupport& first = summary.runtimes[0];
-             !first.loads && plan.format && plan.format->traits().has_modules && !plan.sparse) {
+             !first.loads && plan.format && plan.format->traits().has_runtimes && !plan.sparse) {
     summary.warnings.push_back("transformers will not load this: " + first.note);
   }
   if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));

@@ -4,12 +4,18 @@
 
 #include "base/error.h"
 #include "bitpress/inspect.h"
+#include "formats/runtimes.h"
 #include "plan/plan.h"
 
 namespace bitpress {
 
 // All that the plan alone can tell.
 Summary summarize(const Plan& plan, bool list_tensors);
+
+// where_it_loads(), unless the source lacks these tensors.
+Loadability claims_for(const Source& source, const Format* format,
+                       const std::vector<const Layer*>& layers, const Json& config,
+                       const std::vector<std::string>& missing);
 
 Inspection inspect_source(const Source& source);
 

@@ -20,19 +20,20 @@ constexpr std::string_view kMakeAgain = "make the checkpoint again from its sour
 // A layer that the manifest calls quantized, yet is stored in float, loads as noise or not at all.
 void check_manifest_covers(const Source& model) {
   const Manifest& manifest = model.manifest();
-  if (manifest.format == nullptr || !manifest.format->traits().writable) return;
+  if (manifest.format == nullptr || !manifest.format->traits().writable ||
+      !manifest.format->traits().manifest_names_floats)
+    return;
   std::vector<std::string> modules;
   for (const Weight& weight : model.weights())
     modules.push_back(
         model.config_name(module_of(weight.saved_as.empty() ? weight.name : weight.saved_as)));
   const std::vector<Verdict> verdicts =
       manifest.format->read_recipe(manifest.json).judge(modules).of_modules;
-  const bool by_dtype = manifest.format == &gptq_format();  // its loaders look at the tensors
   for (size_t i = 0; i < modules.size(); ++i) {
     const Weight& weight = model.weights()[i];
     const bool is_linear =
         weight.role.kind == Role::Kind::Linear && weight.role.tower == Role::Tower::Text;
-    if (verdicts[i].scheme && !weight.scheme && is_linear && !by_dtype) {
+    if (verdicts[i].scheme && !weight.scheme && is_linear) {
       fail_tensor(weight.path(), weight.name, "is in float, but the manifest makes it {}; {}",
                   scheme_name(*verdicts[i].scheme), kMakeAgain);
     }

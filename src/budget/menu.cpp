@@ -25,8 +25,8 @@ bool suits_kernels(const LayerSet& set) {
 
 std::vector<std::optional<Scheme>> schemes_for(const LayerSet& set, const Request& request) {
   std::vector<std::optional<Scheme>> schemes;
-  const bool pads = !request.format->traits().has_modules;
-  if (!pads && !suits_kernels(set)) return {};
+  const bool pads = !request.format->traits().whole_groups;
+  if (request.format->traits().has_runtimes && !suits_kernels(set)) return {};
   for (const std::vector<Scheme>& alternatives : request.budget->options) {
     const auto fitting = std::ranges::find_if(alternatives, [&](const Scheme& scheme) {
       return pads || holds_whole_groups(set, scheme);
@@ -82,7 +82,7 @@ std::vector<LayerSet> list_layer_sets(const Plan& plan, const Request& request) 
   for (const Job& job : plan.jobs) {
     if (job.action != Job::Action::Quantize) continue;
     const std::string fused =
-        plan.format->traits().has_modules ? fused_set_of(job.layer.module()) : "";
+        plan.format->traits().fuses_layers ? fused_set_of(job.layer.module()) : "";
     const auto [place, is_new] =
         places.emplace(fused.empty() ? job.layer.name : fused, sets.size());
     if (is_new) sets.emplace_back();

@@ -35,7 +35,7 @@ class Fitter {
         candidates_(plan_quantize(source, request_)),
         counter_(candidates_.count_bits()),
         limit_(find_limit()) {
-    fit_.measured = needs_data(request.method);
+    fit_.measured = request.method->needs_data();
     fit_.curve.resize(kCurvePoints);
     for (LayerSet& set : list_layer_sets(candidates_, request)) {
       for (const Job* job : set.jobs) request_.mix[job->layer.name].reset();
@@ -43,7 +43,7 @@ class Fitter {
       if (!set.options.empty()) sets_.push_back(std::move(set));
     }
     if (const Plan smallest = plan_of(smallest_mix()); spent(smallest) > limit_) refuse(smallest);
-    if (budget_.names_options || !request.format->traits().has_modules) return;
+    if (budget_.names_options || !request.format->traits().has_runtimes) return;
     // Runtimes' common kernels start at 4 bits.
     std::vector<LayerSet> all = std::exchange(sets_, without_narrow_options(sets_));
     if (spent(plan_of(smallest_mix())) > limit_) sets_ = std::move(all);
@@ -141,7 +141,7 @@ class Fitter {
     std::vector<std::string_view> ways;
     if (!is_least)
       ways.emplace_back("name fewer bits or larger groups in --options, down to W2G-1");
-    if (request_.format->traits().has_modules && budget_.size)
+    if (request_.format->traits().stores_modules && budget_.size)
       ways.emplace_back("use --format groupwise-int, which also compresses the embedding");
     return ways.empty() ? "there is no narrower scheme"
                         : fmt::format("{}", fmt::join(ways, ", or "));

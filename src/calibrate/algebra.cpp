@@ -48,6 +48,14 @@ void mirror_upper_gram(Device& device, const Floats& sum) {
   }
 }
 
+float typical(std::vector<float> energies) {
+  std::erase_if(energies, [](float energy) { return !(energy > 0); });
+  if (energies.empty()) return 0;
+  const auto middle = energies.begin() + std::ssize(energies) / 2;
+  std::nth_element(energies.begin(), middle, energies.end());
+  return *middle;
+}
+
 Tensor transpose(Device& device, const Floats& x) {
   Tensor out = device.allocate(x.cols, x.rows);
   device.run(out.rows, kernels::Transpose{out, x});

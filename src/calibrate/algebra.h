@@ -4,6 +4,8 @@
 
 namespace bitpress {
 
+// The median of those above zero: a few channels can hold nearly all of the mean.
+float typical(std::vector<float> energies);
 // The same data as a column.
 inline Floats diagonal_of(const Floats& square) {
   return {square.data, square.rows, 1, square.stride + 1};

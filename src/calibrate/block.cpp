@@ -48,7 +48,7 @@ const Tensor& checked_states(const Model& model, size_t block, const Tensor& sta
               "that are not finite");
 }
 
-Block::Block(const Model& model, size_t index, const std::map<std::string, const Job*>& jobs,
+Block::Block(const Model& model, size_t index, const BlockJobs& jobs,
              const HiddenStates& source_inputs, const HiddenStates& our_inputs,
              const HiddenStates& wanted)
     : model(model),

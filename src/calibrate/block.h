@@ -61,9 +61,8 @@ class Block {
   };
 
   // `jobs` are by module name within the block.
-  Block(const Model& model, size_t index, const std::map<std::string, const Job*>& jobs,
-        const HiddenStates& source_inputs, const HiddenStates& our_inputs,
-        const HiddenStates& wanted);
+  Block(const Model& model, size_t index, const BlockJobs& jobs, const HiddenStates& source_inputs,
+        const HiddenStates& our_inputs, const HiddenStates& wanted);
 
   Device& device() const { return model.device(); }
   Var run(Side& side, Ops& ops, std::span<const size_t> sequences, From from = From::Start,

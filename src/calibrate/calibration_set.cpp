@@ -5,8 +5,8 @@
 
 namespace bitpress {
 
-CalibrationSet::CalibrationSet(const Model& model, const Calibration& settings,
-                               Model::Footprint footprint, const RunOptions& run)
+CalibrationSet::CalibrationSet(const Model& model, const Calibration& settings, Footprint footprint,
+                               const RunOptions& run)
     : model_(model),
       settings_(settings),
       run_(run),

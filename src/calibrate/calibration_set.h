@@ -10,7 +10,7 @@ namespace bitpress {
 class CalibrationSet {
  public:
   // Reads the settings' file, if there is one. A model writes its own text only once it is needed.
-  CalibrationSet(const Model& model, const Calibration& settings, Model::Footprint footprint,
+  CalibrationSet(const Model& model, const Calibration& settings, Footprint footprint,
                  const RunOptions& run);
 
   const HiddenStates::Shape& shape() const { return shape_; }

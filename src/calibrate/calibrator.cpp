@@ -6,37 +6,12 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
-#include "calibrate/methods.h"
 
 namespace bitpress {
 namespace {
 
-struct Method {
-  std::string_view command, name;
-  void (*fit)(Block&, const Calibration&);
-  Model::Footprint footprint;
-};
-
-constexpr Method kMethods[] = {
-    {"quantize", "gptq", gptq, {.weight_copies = 2, .squares = 3}},
-    {"quantize", "signround", signround, {.weight_copies = 5, .widest_copies = 6}},
-    {"quantize", "best", best_rounding, {.weight_copies = 4, .widest_copies = 6}},
-    {"sparsify", "wanda", wanda, {.weight_copies = 2}},
-    {"sparsify", "sparsegpt", sparsegpt, {.weight_copies = 2, .squares = 3}},
-    {"sparsify", "best", best_pruning, {.weight_copies = 6, .widest_copies = 6}}};
-
 constexpr const char* kOutside =
     "it is not stored as a linear layer of a block that text passes through";
-
-// Null if only the cache's scales need data.
-const Method* method_named(std::string_view command, std::string_view name) {
-  for (const Method& method : kMethods) {
-    if (method.command == command && method.name == name) return &method;
-  }
-  return nullptr;
-}
-
-const Method* method_of(const Plan& plan) { return method_named(plan.command, plan.method); }
 
 // Both models start from the embedding's output.
 fs::path states_file(const fs::path& folder, std::string_view side, size_t block) {
@@ -55,18 +30,14 @@ void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
 
 }  // namespace
 
-Model::Footprint footprint_of(std::string_view command, std::string_view method) {
-  const Method* found = method_named(command, method);
-  return found != nullptr ? found->footprint : Model::Footprint();
-}
-
 Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
     : plan_(plan),
+      method_(*plan.method),
       settings_(*plan.calibration),
       run_(run),
       device_(open_device(run)),
       model_(*plan.source, *device_),
-      sample_(model_, settings_, footprint_of(plan.command, plan.method), run),
+      sample_(model_, settings_, method_.footprint, run),
       shape_(sample_.shape()),
       layers_(model_.blocks()),
       cache_scales_(model_.blocks()) {
@@ -76,9 +47,7 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
                           shape_.length, sample_.sequences_asked_for()));
   }
   assign_jobs();
-  if (plan.method != "best" || plan.sparse || !model_.has_head()) return;
-  if (Distiller distiller(model_, layers_, sample_); distiller.has_work())
-    distiller_.emplace(std::move(distiller));
+  if (method_.final_stage != nullptr) final_stage_ = method_.final_stage(model_, layers_, sample_);
 }
 
 void Calibrator::assign_jobs() {
@@ -86,7 +55,7 @@ void Calibrator::assign_jobs() {
   for (const Job& job : plan_.jobs) {
     const bool is_fitted =
         plan_.sparse ? job.layer.sparsity.has_value() : job.action == Job::Action::Quantize;
-    if (job.action == Job::Action::Measure || (is_fitted && method_of(plan_) != nullptr))
+    if (job.action == Job::Action::Measure || (is_fitted && method_.needs_data()))
       waiting[job.layer.name] = &job;
   }
   for (size_t block = 0; block < model_.blocks(); ++block) {
@@ -117,20 +86,21 @@ void Calibrator::assign_jobs() {
 }
 
 std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) const {
-  if (plan_.method != "best" || !model_.has_head()) return std::nullopt;
+  if (method_.needs != Method::Needs::ModelGradients || !model_.has_head()) return std::nullopt;
   return Sensitivity(model_, scratch / "sensitivity");
 }
 
 uint64_t Calibrator::scratch_bytes() const {
   const std::optional<Sensitivity> weighed = sensitivity({});
   return 4 * shape_.sequences * shape_.sequence_bytes() +
-         (weighed ? weighed->disk_bytes(shape_) : 0) + (distiller_ ? distiller_->disk_bytes() : 0);
+         (weighed ? weighed->disk_bytes(shape_) : 0) +
+         (final_stage_ ? final_stage_->disk_bytes() : 0);
 }
 
 Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
-  return {fmt::format("{} in place of {}, as {}", plan_.sparse ? "magnitude" : "search",
-                      plan_.method, reason),
-          count};
+  return {
+      fmt::format("{} in place of {}, as {}", method_.without_data().name, method_.name, reason),
+      count};
 }
 
 std::string Calibrator::description() const {
@@ -141,25 +111,30 @@ std::string Calibrator::description() const {
   return fmt::format("{} of {} tokens from {}{}{}; {} of disk while it runs",
                      count_of(shape_.sequences, "window"), shape_.length,
                      settings_.text.empty() ? "the model's own text" : settings_.text.string(),
-                     steps, distiller_ ? ", then distilling" : "", format_bytes(scratch_bytes()));
+                     steps, final_stage_ ? fmt::format(", then {}", final_stage_->activity()) : "",
+                     format_bytes(scratch_bytes()));
 }
 
 std::vector<Fallback> Calibrator::planned_fallbacks() const {
   std::vector<Fallback> fallbacks;
   if (outside_ > 0) fallbacks.push_back(fallback(kOutside, outside_));
-  if (plan_.method == "best" && !model_.has_head()) {
+  if (method_.needs == Method::Needs::ModelGradients && !model_.has_head()) {
     fallbacks.push_back(
-        {"best without the stages that need the model's predictions, as it has no head"});
-    for (const Jobs& jobs : layers_) fallbacks.back().count += jobs.size();
+        {fmt::format("{} without the stages that need the model's predictions, as it has no head",
+                     method_.name)});
+    for (const BlockJobs& jobs : layers_) fallbacks.back().count += jobs.size();
   }
   uint64_t untuned = 0;
-  for (const Jobs& jobs : layers_) {
+  for (const BlockJobs& jobs : layers_) {
     for (const auto& [module, job] : jobs)
-      untuned += plan_.method == "best" && !plan_.sparse && !has_free_scales(*job->layer.scheme);
+      untuned += method_.needs == Method::Needs::ModelGradients && !plan_.sparse &&
+                 !has_free_scales(*job->layer.scheme);
   }
   if (untuned > 0)
     fallbacks.push_back(
-        {"best without its tuning, which takes only integer weights with float activations",
+        {fmt::format(
+             "{} without its tuning, which takes only integer weights with float activations",
+             method_.name),
          untuned});
   return fallbacks;
 }
@@ -171,7 +146,7 @@ void Calibrator::start(const fs::path& scratch) const {
   sample_.embed(states);
   states.file().sync();
   if (const auto weighed = sensitivity(scratch)) weighed->measure(sample_, settings_.seed, run_);
-  if (distiller_) distiller_->start(scratch, settings_.seed, run_);
+  if (final_stage_) final_stage_->start(scratch, settings_.seed, run_);
 }
 
 void Calibrator::do_block(size_t index, const PartialOutput& output,
@@ -179,9 +154,8 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
   const auto states = [&](std::string_view side, size_t block) {
     return HiddenStates(*device_, states_file(output.scratch, side, block), shape_, block > index);
   };
-  const Method* method = method_of(plan_);
   const HiddenStates source_inputs = states("source", index);
-  const HiddenStates our_inputs = states(method != nullptr ? "ours" : "source", index);
+  const HiddenStates our_inputs = states(method_.needs_data() ? "ours" : "source", index);
   HiddenStates wanted = states("source", index + 1);
   Block block(model_, index, layers_[index], source_inputs, our_inputs, wanted);
   block.on_batch = on_batch;
@@ -196,10 +170,10 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
 
   for (const auto& [name, job] : cache_scales_[index])
     output.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
-  if (method == nullptr) return;
+  if (!method_.needs_data()) return;
 
-  if (!block.targets.empty()) method->fit(block, settings_);
-  if (distiller_) distiller_->keep(block, output.scratch);
+  if (!block.targets.empty()) method_.fit(block, settings_);
+  if (final_stage_) final_stage_->keep(block, output.scratch);
   for (auto& [module, target] : block.targets) {
     Fitted& fitted = target.fitted;
     if (!fitted.values) {
@@ -239,7 +213,7 @@ std::vector<Fallback> Calibrator::run(const PartialOutput& output) {
       fs::remove(states_file(output.scratch, side, index));
     meter.advance(1);
   }
-  if (distiller_) distiller_->run(output, run_);
+  if (final_stage_) final_stage_->run(output, run_);
   std::vector<Fallback> fallbacks;
   for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
   return fallbacks;

@@ -5,13 +5,25 @@
 
 #include "calibrate/block.h"
 #include "calibrate/calibration_set.h"
-#include "calibrate/distiller.h"
 #include "stream/execute.h"
 
 namespace bitpress {
 
-// What a method that uses data holds at once, but for the tokens.
-Model::Footprint footprint_of(std::string_view command, std::string_view method);
+// A method's work on the whole model, once every block has been fitted. `folder` is for scratch
+// files.
+class FinalStage {
+ public:
+  virtual ~FinalStage() = default;
+
+  virtual std::string_view activity() const = 0;
+  virtual uint64_t disk_bytes() const = 0;
+
+  // In this order. run() goes on from the last state that an earlier run saved.
+  virtual void start(const std::filesystem::path& folder, uint64_t seed,
+                     const RunOptions& run) const = 0;
+  virtual void keep(const Block& block, const std::filesystem::path& folder) const = 0;
+  virtual void run(const PartialOutput& output, const RunOptions& run) const = 0;
+};
 
 // Takes calibration text through the source and the compressed model, a block at a time, and lets
 // the plan's method make each block's layers.
@@ -29,7 +41,6 @@ class Calibrator {
   std::vector<Fallback> run(const PartialOutput& output);
 
  private:
-  using Jobs = ScaleStore::Jobs;
   using Counts = std::map<std::string, uint64_t>;
 
   void assign_jobs();
@@ -41,14 +52,15 @@ class Calibrator {
   Fallback fallback(const std::string& reason, uint64_t count) const;
 
   const Plan& plan_;
+  const Method& method_;  // needs no data if only the cache's scales do
   const Calibration& settings_;
   const RunOptions& run_;
   std::unique_ptr<Device> device_;
   Model model_;
   CalibrationSet sample_;
   HiddenStates::Shape shape_;
-  std::vector<Jobs> layers_, cache_scales_;  // of each block
-  std::optional<Distiller> distiller_;
+  std::vector<BlockJobs> layers_, cache_scales_;  // of each block
+  std::unique_ptr<FinalStage> final_stage_;
   size_t blocks_ = 0;     // up to the last with work
   uint64_t outside_ = 0;  // jobs that no block can do
 };

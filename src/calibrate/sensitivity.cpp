@@ -5,7 +5,6 @@
 #include "base/strings.h"
 #include "calibrate/algebra.h"
 #include "calibrate/block.h"
-#include "calibrate/hessian.h"
 #include "calibrate/tensor_file.h"
 
 namespace bitpress {

@@ -16,13 +16,13 @@ class Accumulator {
         wanted_(wanted),
         sums_{{call.module}},
         is_in_first_half_(call.is_in_first_half) {
-    if (is_expert() && wanted == Statistics::Drifts) wanted_ = Statistics::Gram;
+    if (is_expert() && wanted == Statistics::CrossTerms) wanted_ = Statistics::Gram;
   }
 
   void add_module(const std::string& module) { sums_.modules.push_back(module); }
   const std::string& first_module() const { return sums_.modules[0]; }
   bool is_expert() const { return contains(first_module(), ".experts."); }
-  bool wants_source() const { return wanted_ == Statistics::Drifts; }
+  bool wants_source() const { return wanted_ == Statistics::CrossTerms; }
   bool is_in_first_half() const { return is_in_first_half_; }
   bool is_reached() const { return sums_.tokens != 0; }
 
@@ -42,19 +42,20 @@ class Accumulator {
     }
     if (!sums_.gram) sums_.gram = device.filled(x.cols, x.cols);
     add_upper_gram(device, x, sums_.gram);
-    if (wants_source()) add_drift(x, seen.residual.value());
+    if (wants_source()) add_cross_terms(x, seen.residual.value());
   }
 
   // Gives up the sums.
   InputStatistics finish() {
     Device& device = block_->device();
     mirror_upper_gram(device, sums_.gram);
-    for (size_t i = 0; input_drift_ && i < sums_.modules.size(); ++i) {
+    for (size_t i = 0; input_cross_term_ && i < sums_.modules.size(); ++i) {
       const Tensor& weight = block_->targets.at(sums_.modules[i]).source;
-      const Tensor& drift = sums_.drifts.emplace_back(device.allocate(weight.cols, weight.rows));
-      device.multiply({drift, input_drift_, transposed(weight)});
+      const Tensor& cross_term =
+          sums_.cross_terms.emplace_back(device.allocate(weight.cols, weight.rows));
+      device.multiply({cross_term, input_cross_term_, transposed(weight)});
     }
-    input_drift_ = {};
+    input_cross_term_ = {};
     return std::exchange(sums_, {});
   }
 
@@ -65,7 +66,7 @@ class Accumulator {
   }
 
   // A layer that adds to the residual stream can also make up for what that stream lacks.
-  void add_drift(const Tensor& x, const Tensor& residual) {
+  void add_cross_terms(const Tensor& x, const Tensor& residual) {
     Device& device = block_->device();
     const auto lack = [&](Tensor& source, const Tensor& ours) {
       Tensor gap = device.like(ours);
@@ -73,12 +74,12 @@ class Accumulator {
       return gap;
     };
     const Tensor input_gap = lack(source_input_, x);
-    if (!residual) return add_product(input_drift_, x, input_gap);
+    if (!residual) return add_product(input_cross_term_, x, input_gap);
     const Tensor output_gap = lack(source_residual_, residual);
     device.multiply({output_gap, input_gap, transposed(block_->targets.at(first_module()).source),
                      true, 1, Precision::Fast});
-    sums_.drifts.resize(1);
-    add_product(sums_.drifts[0], x, output_gap);
+    sums_.cross_terms.resize(1);
+    add_product(sums_.cross_terms[0], x, output_gap);
   }
 
   Block* block_;
@@ -86,7 +87,7 @@ class Accumulator {
   InputStatistics sums_;
   bool is_in_first_half_;
   Tensor source_input_, source_residual_;
-  Tensor input_drift_;
+  Tensor input_cross_term_;
 };
 
 // In the order in which the block reaches them.

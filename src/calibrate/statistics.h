@@ -15,13 +15,13 @@ struct InputStatistics {
   Tensor gram;     // X'X
   // For each module, X' times what its output lacks of the source's: [inputs, outputs]. Empty for
   // experts, which get other tokens on the two sides.
-  std::vector<Tensor> drifts;
+  std::vector<Tensor> cross_terms;
 };
 
 enum class Statistics {
   Squares,
   Gram,
-  Drifts,  // and the Gram matrix, after `fit` has been called for the block's earlier layers
+  CrossTerms,  // and the Gram matrix, after `fit` has been called for the block's earlier layers
 };
 
 // Calls `fit` for each statistics that text reaches.

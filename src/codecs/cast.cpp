@@ -74,6 +74,11 @@ void narrow(const float* from, DType dtype, void* to, size_t count) {
   if (dtype == DType::BF16) return narrow_to<uint16_t, to_bf16>(from, to, count);
   if (dtype == DType::F16) return narrow_to<uint16_t, to_f16>(from, to, count);
   if (dtype == DType::F8E4M3) return narrow_to<uint8_t, to_fp8>(from, to, count);
+  if (dtype == DType::F8E8M0) {
+    for (size_t i = 0; i < count; ++i)
+      static_cast<uint8_t*>(to)[i] = std::bit_cast<uint32_t>(from[i]) >> 23;
+    return;
+  }
   std::memcpy(to, from, count * sizeof(float));
 }
 

@@ -12,6 +12,7 @@ void widen(const void* from, DType dtype, float* to, size_t count);
 bool can_widen(DType dtype);
 
 // To BF16, F16, F32 or F8E4M3, rounding half to even. FP8 clamps to +-448; F16 may overflow.
+// Powers of two also go to F8E8M0.
 void narrow(const float* from, DType dtype, void* to, size_t count);
 
 // The weights that one row of a tile stands for: tile.cols values.

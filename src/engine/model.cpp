@@ -134,7 +134,7 @@ void Model::reserve(const Footprint& footprint, std::string_view advice) const {
       inputs = std::max<uint64_t>(inputs, linear.matrix->layer.cols);
     }
     const uint64_t floats = footprint.tokens * (footprint.widest_copies * outputs + 4 * hidden()) +
-                            footprint.squares * inputs * inputs;
+                            footprint.hessians * inputs * inputs;
     device_.reserve(footprint.weight_copies * outline.bytes() + floats * sizeof(float), advice);
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "decoder/architecture.h"
+#include "plan/method.h"
 
 namespace bitpress {
 
@@ -31,14 +32,7 @@ class Model {
   Var run_block(size_t block, Pass pass, const Var& x) const {
     return architecture_->block(pass, block, x);
   }
-  // What a block's work holds at once, at the least.
-  struct Footprint {
-    size_t tokens = 1;
-    size_t weight_copies = 1;
-    size_t widest_copies = 3;  // of the widest layer's outputs
-    size_t squares = 0;        // of the widest layer's inputs
-  };
-  // Fails if the device has no room for that.
+  // Fails if the device has no room for a block's work.
   void reserve(const Footprint& footprint, std::string_view advice) const;
 
   // What the blocks remember of one sequence.

@@ -71,6 +71,8 @@ Family family_of(const Checkpoint& checkpoint) {
     return std::ranges::any_of(
         split(types, ' '), [&](std::string_view type) { return names({type}, family.model_type); });
   };
+  if (is_one_of("llama4*")) family.separate_experts = Family::SeparateExperts::LoadIfQuantized;
+  if (is_one_of("qwen3_vl_moe")) family.separate_experts = Family::SeparateExperts::LoadIfReplaced;
   family.gated_queries = is_one_of("qwen3_5*");
   family.head_norms = is_one_of("qwen3 qwen3_moe qwen3_vl* qwen3_5* gemma3 gemma3_text");
   family.tied_by_default = is_one_of("gpt2 smollm3 gemma gemma2 gemma3 gemma3_text");

@@ -12,6 +12,10 @@ namespace bitpress {
 struct Family {
   enum class Experts { OutputsFirst, InputsFirst, Interleaved };
 
+  // What transformers does with experts that are stored apart.
+  enum class SeparateExperts { Load, LoadIfQuantized, LoadIfReplaced };
+
+  SeparateExperts separate_experts = SeparateExperts::Load;
   std::string model_type;
   bool conv1d = false;             // linear weights are stored [inputs, outputs]
   bool offset_norms = false;       // norms scale by 1 + weight

@@ -136,7 +136,12 @@ Json extra_config(const Contents& contents, const std::set<std::string>& blocks)
 
 class AutoRound : public Format {
  public:
-  AutoRound() : Format({.name = "auto-round", .writable = true, .scope = Scope::LinearsAndMtp}) {}
+  AutoRound()
+      : Format({.name = "auto-round",
+                .aliases = "auto-round:auto-gptq",
+                .writable = true,
+                .scope = Scope::LinearsAndMtp,
+                .replaces_experts = true}) {}
 
   bool claims(const Json& manifest) const override {
     const Json& method = member(manifest, "quant_method");
@@ -158,7 +163,8 @@ class AutoRound : public Format {
     recipe.covers_the_rest = usual.has_value();
     const bool plain = bool_member(manifest, "model_free").value_or(false) ||
                        int_member(manifest, "iters").value_or(200) == 0;
-    recipe.method = string_member(manifest, kMethodKey).value_or(plain ? "rtn" : "signround");
+    recipe.method = string_member(manifest, kMethodKey).value_or("");
+    recipe.rounding = plain ? Rounding::Plain : Rounding::Tuned;
 
     for (std::string& name : strings_member(manifest, "modules_to_not_convert"))
       recipe.rules.push_back({std::move(name), Rule::Match::NameOrPart});
@@ -256,8 +262,8 @@ class AutoRound : public Format {
                   {"sym", contents.scheme.symmetric},
                   {"data_type", "int"}};
     if (contents.carried.is_object()) manifest.update(contents.carried);
-    if (contents.method != "signround" && contents.method != "best") manifest["iters"] = 0;
-    if (contents.method == "rtn") manifest["model_free"] = true;
+    if (contents.rounding != Rounding::Tuned) manifest["iters"] = 0;
+    if (contents.rounding == Rounding::Plain) manifest["model_free"] = true;
     if (!contents.method.empty()) manifest[std::string(kMethodKey)] = contents.method;
     manifest["block_name_to_quantize"] = fmt::format("{}", fmt::join(blocks, ","));
     manifest["extra_config"] = extra_config(contents, blocks);

@@ -2,8 +2,10 @@
 // too.
 
 #include <array>
+#include <set>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "codecs/pack.h"
 #include "formats/byte_rows_layout.h"
 #include "formats/compressed_tensors_config.h"
@@ -20,8 +22,7 @@ Layer packed_layer(const Stored& stored, const Stored::Module& module) {
   if (shape.dtype != DType::I64 || shape.bytes() != 16) fail_misfit(shape, scheme);
   std::array<uint64_t, 2> sides{};
   shape.file->read(shape.offset, sides.data(), sizeof sides);
-  if (packed.shape.size() != 2 || sides[0] != packed.shape[0] || sides[1] > packed.shape[1] * 16 ||
-      scheme.codec != &kIntegerCodec) {
+  if (packed.shape.size() != 2 || sides[0] != packed.shape[0] || sides[1] > packed.shape[1] * 16) {
     fail_misfit(packed, scheme);
   }
   scheme.scale_dtype = stored.require_scales(name + "_scale", packed).dtype;
@@ -34,9 +35,22 @@ Layer packed_layer(const Stored& stored, const Stored::Module& module) {
   return layer;
 }
 
+const Layout* word_layout() { return packed_rows_layout({.with_shape = true}); }
+const Layout* byte_layout() { return byte_rows_layout("_scale"); }
+
+const Packing kPackings[] = {
+    {&kIntegerCodec, "pack-quantized", "int", "", word_layout, packed_layer},
+    {&kIntegerCodec, "int-quantized", "int", "W8A8", byte_layout, packed_layer},
+    {&kFp8Codec, "float-quantized", "float", "FP8 FP8_DYNAMIC FP8_BLOCK", byte_layout},
+};
+
 class CompressedTensors : public Format {
  public:
-  CompressedTensors() : Format({.name = "compressed-tensors", .writable = true}) {}
+  CompressedTensors()
+      : Format({.name = "compressed-tensors",
+                .aliases = "llm-compressor",
+                .writable = true,
+                .holds_cache_scales = true}) {}
 
   bool claims(const Json& manifest) const override {
     return member(manifest, "quant_method") == "compressed-tensors";
@@ -68,9 +82,13 @@ class CompressedTensors : public Format {
     std::vector<Layer> layers;
     for (const auto& module :
          stored.packed_modules(read_recipe(manifest), {".weight_packed", ".weight"})) {
-      layers.push_back(module.tensor->name.ends_with("_packed")
-                           ? packed_layer(stored, module)
-                           : stored.byte_layer(*module.tensor, module.scheme, "_scale"));
+      const auto read_packed = packing_of(module.scheme)->read_packed;
+      const bool is_packed = module.tensor->name.ends_with("_packed");
+      if (is_packed ? read_packed == nullptr
+                    : module.scheme.bits < 8 && module.scheme.codec != &kIntegerCodec)
+        fail_misfit(*module.tensor, module.scheme);
+      layers.push_back(is_packed ? read_packed(stored, module)
+                                 : stored.byte_layer(*module.tensor, module.scheme, "_scale"));
     }
     return layers;
   }
@@ -78,8 +96,8 @@ class CompressedTensors : public Format {
   Support in_transformers(const Layer& layer) const override {
     const Scheme& scheme = *layer.scheme;
     if (layer.transposed) return {Support::Level::No, "it misreads GPT-2's layers in this format"};
-    const bool fusable =
-        is_packed(scheme) ? scheme.symmetric : is_fp8(scheme) && scheme.block_rows == 1;
+    const bool fusable = is_weight_only_integer(scheme) ? scheme.symmetric
+                                                        : is_fp8(scheme) && scheme.block_rows == 1;
     if (!experts_of(layer.name).empty() && !fusable) {
       return {Support::Level::No, fmt::format("it cannot fuse experts in {}", scheme_name(scheme))};
     }
@@ -88,7 +106,7 @@ class CompressedTensors : public Format {
 
   Support in_vllm(const Layer& layer) const override {
     const Scheme& scheme = *layer.scheme;
-    if (!is_packed(scheme)) return {};
+    if (!is_weight_only_integer(scheme)) return {};
     if (scheme.bits == 4 || (scheme.bits == 8 && scheme.symmetric)) return marlin_support(scheme);
     Support groups = marlin_support(scheme);
     if (groups.level != Support::Level::Yes) return groups;
@@ -96,26 +114,51 @@ class CompressedTensors : public Format {
   }
 
   std::string scheme_fault(const Scheme& scheme) const override {
-    if (is_packed(scheme)) return scheme.block_rows == 1 ? "" : "holds no blocks of integers";
-    for (const char* name : {"W8A8", "FP8", "FP8_DYNAMIC", "FP8_BLOCK"}) {
+    const Packing* packing = packing_of(scheme);
+    if (packing == nullptr) return "cannot store these numbers";
+    if (packing->schemes.empty())
+      return scheme.block_rows == 1 ? "" : "holds no blocks of integers";
+    for (const std::string_view name : split(packing->schemes, ' ')) {
       if (same_rounding(scheme, parse_scheme(name).scheme)) return "";
     }
+    if (scheme.codec != &kIntegerCodec && !is_fp8(scheme))
+      return fmt::format("takes these numbers only as {} defines them", packing->schemes);
     return "takes FP8 and 8-bit activations only as W8A8, FP8_DYNAMIC or FP8_BLOCK define them";
   }
 
+  bool is_implied_by(const Scheme& scheme) const override {
+    const Packing* packing = packing_of(scheme);
+    return packing != nullptr && (scheme.activations != Activations::Float ||
+                                  (scheme.codec != &kIntegerCodec && !is_fp8(scheme)));
+  }
+
+  std::string transformers_fault(Layers all) const override {
+    std::set<std::string> expert_schemes;
+    bool packed = false;
+    bool float_experts = false;
+    for (const Layer* layer : all) {
+      float_experts |= !layer->scheme && is_expert(*layer) && layer->name.ends_with(".weight") &&
+                       layer->shape.size() == 2;
+      if (!layer->scheme) continue;
+      packed |= is_weight_only_integer(*layer->scheme);
+      if (is_expert(*layer)) expert_schemes.insert(scheme_name(*layer->scheme));
+    }
+    if (expert_schemes.size() > 1) return "it needs one scheme for all of a model's experts";
+    return packed && float_experts ? "it fails on experts in float beside packed layers" : "";
+  }
+
   std::string shape_fault(const Layer& layer) const override {
-    return layer.transposed && !is_packed(*layer.scheme)
+    return layer.transposed && !is_weight_only_integer(*layer.scheme)
                ? "a transposed weight (Conv1D), which no 8-bit runtime takes"
                : "";
   }
 
   DType scale_dtype(const Layer& layer, std::optional<DType> existing) const override {
-    return existing.value_or(layer.dtype);
+    return packing_of(*layer.scheme)->scale_dtype.value_or(existing.value_or(layer.dtype));
   }
 
   const Layout* layout(const Scheme& scheme, bool /*any_asymmetric*/) const override {
-    return is_packed(scheme) ? packed_rows_layout({.with_shape = true})
-                             : byte_rows_layout("_scale");
+    return packing_of(scheme)->layout();
   }
 
   std::map<std::string, Json> describe(const Contents& contents) const override {
@@ -124,6 +167,17 @@ class CompressedTensors : public Format {
 };
 
 }  // namespace
+
+std::span<const Packing> all_packings() { return kPackings; }
+
+const Packing* packing_of(const Scheme& scheme) {
+  for (const Packing& packing : kPackings) {
+    if (packing.codec == scheme.codec &&
+        (!packing.schemes.empty() || scheme.activations == Activations::Float))
+      return &packing;
+  }
+  return nullptr;
+}
 
 const Format& compressed_tensors_format() {
   static const CompressedTensors format;

@@ -37,9 +37,16 @@ Scheme read_group_scheme(const Json& group) {
   const std::string type = lower(string_member(args, "type").value_or("int"));
   const bool is_float = type == "float";
   if (!is_float && type != "int") fail("\"type\" is \"{}\", but must be int or float", type);
-  if (is_float && bits != 8) {
-    fail("{}-bit floats are not supported; start from the model's float checkpoint", bits);
+  for (const Packing& packing : all_packings()) {  // those that hold a single scheme
+    if (!is_float || bits == 8 || packing.type != type || contains(packing.schemes, " ")) continue;
+    const Scheme only = parse_scheme(packing.schemes).scheme;
+    if (only.bits == bits && member(args, "group_size") == only.group_size &&
+        member(group, "input_activations").is_null())
+      return only;
   }
+  if (is_float && bits != 8)
+    fail("{}-bit floats of this kind are not supported; start from the model's float checkpoint",
+         bits);
   const Scheme scheme{.codec = is_float ? &kFp8Codec : &kIntegerCodec,
                       .bits = 8,
                       .group_size = kPerRow,
@@ -65,19 +72,18 @@ Rule rule_for(const std::string& target, std::optional<Scheme> scheme) {
 
 Json arguments(const Scheme& scheme, std::string_view strategy, bool dynamic) {
   Json args{{"num_bits", dynamic ? 8 : scheme.bits},
-            {"type", is_fp8(scheme) ? "float" : "int"},
+            {"type", packing_of(scheme)->type},
             {"symmetric", dynamic || scheme.symmetric},
             {"strategy", strategy},
             {"dynamic", dynamic}};
   if (strategy == "group") args["group_size"] = scheme.group_size;
   if (strategy == "block") args["block_structure"] = {scheme.block_rows, scheme.group_size};
+  if (const std::string_view name = packing_of(scheme)->scale_dtype_name; !name.empty())
+    args["scale_dtype"] = name;
   return args;
 }
 
-std::string format_for(const Scheme& scheme) {
-  if (is_packed(scheme)) return "pack-quantized";
-  return is_fp8(scheme) ? "float-quantized" : "int-quantized";
-}
+std::string format_for(const Scheme& scheme) { return std::string(packing_of(scheme)->format); }
 
 Json group_for(const Scheme& scheme, const std::vector<std::string>& targets) {
   const char* strategy = scheme.group_size == kPerRow ? "channel" : "group";

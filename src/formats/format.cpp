@@ -12,7 +12,7 @@ namespace bitpress {
 std::span<const Format* const> all_formats() {
   static const std::array formats{
       &auto_round_format(), &compressed_tensors_format(), &gptq_format(), &groupwise_int_format(),
-      &fp8_perrow_format(), &fp8_block_format(),          &awq_format(),
+      &fp8_perrow_format(), &fp8_block_format(),          &awq_format(),  &slidesparse_format(),
   };
   return formats;
 }
@@ -23,7 +23,9 @@ const Format& format_named(std::string_view name) {
   std::vector<std::string> names;
   for (const Format* format : all_formats()) {
     if (!format->traits().writable) continue;
-    if (format->name() == wanted) return *format;
+    if (format->name() == wanted ||
+        (!wanted.empty() && std::ranges::count(split(format->traits().aliases, ' '), wanted) > 0))
+      return *format;
     names.push_back(format->name());
   }
   fail_usage("there is no format \"{}\"; use one of {}", name, fmt::join(names, ", "));
@@ -77,8 +79,9 @@ std::vector<Stored::Module> Stored::packed_modules(
   std::vector<std::string> names;  // the packed modules first
   std::vector<std::string> others;
   for (const StoredTensor& tensor : checkpoint.tensors()) {
-    const bool coded =
-        tensor.dtype == DType::I32 || tensor.dtype == DType::I8 || tensor.dtype == DType::F8E4M3;
+    const bool coded = tensor.dtype == DType::I32 || tensor.dtype == DType::I8 ||
+                       tensor.dtype == DType::F8E4M3 ||
+                       (tensor.dtype == DType::U8 && tensor.name.ends_with("_packed"));
     const auto suffix = std::find_if(suffixes.begin(), suffixes.end(), [&](std::string_view end) {
       return tensor.name.ends_with(end);
     });

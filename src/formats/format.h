@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "bitpress/summary.h"
 #include "containers/checkpoint.h"
 #include "families/roles.h"
 #include "formats/layout.h"
@@ -17,8 +18,9 @@ namespace bitpress {
 // A checkpoint whose layers a format is asked to find.
 struct Stored {
   const Checkpoint& checkpoint;
-  DType dtype;                // of the model's plain weights
-  std::string module_prefix;  // what configs put before a tensor's module name
+  DType dtype;                 // of the model's plain weights
+  std::string module_prefix;   // what configs put before a tensor's module name
+  std::vector<Layer> beneath;  // for an overlay, those that the checkpoint's own format found
 
   struct Module {
     const StoredTensor* tensor;
@@ -50,13 +52,16 @@ struct Contents {
   Scheme scheme;  // the preferred one if any layer has it, else the commonest
   std::optional<Scheme> preferred;
   bool names_outer_floats = true;  // the layers in float outside the compressed blocks
-  std::string method;
+  std::string method;              // only to be recorded
+  Rounding rounding = Rounding::Unstated;
   Json carried;
   std::string source_name;
   std::string component;
   bool adaln_quantized = false;
   bool fp8_kv_cache = false;
 };
+
+using Layers = std::span<const Layer* const>;
 
 // Whether a runtime takes a layer, as far as the format and the scheme decide.
 struct Support {
@@ -74,13 +79,21 @@ class Format {
  public:
   struct Traits {
     std::string_view name;
+    std::string_view aliases;  // other tools' names for it, with spaces between them
     bool writable = false;
-    // Runtimes load each layer as a module: it is stored [outputs, inputs], an expert at a time,
-    // in whole groups, and shares its scheme with the layers that are fused with it.
-    bool has_modules = true;
-    Scope scope = Scope::Linears;  // what is compressed by default
-    Scheme scheme;                 // the default
+    Scope scope = Scope::Linears;
+    Scheme scheme;  // the default
     const Container* container = &safetensors_container();
+
+    bool stores_modules = true;  // only linear layers, each [outputs, inputs], an expert at a time
+    bool whole_groups = true;    // no row may end in a short group
+    bool fuses_layers = true;    // layers that runtimes fuse must share a scheme
+    bool has_runtimes = true;    // it is meant for transformers and vLLM, and their kernels
+
+    bool holds_cache_scales = false;
+    bool replaces_experts = false;      // its loader puts separate experts in place of fused ones
+    bool manifest_names_floats = true;  // else loaders tell a layer in float by its tensors
+    bool vllm_reads_side_file = false;  // if config.json lacks the manifest
   };
 
   explicit Format(Traits traits) : traits_(traits) {}
@@ -94,6 +107,16 @@ class Format {
   virtual std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const = 0;
   virtual Support in_transformers(const Layer& layer) const;
   virtual Support in_vllm(const Layer& layer) const;
+  // What transformers cannot do with the layers together, though it takes each alone.
+  virtual std::string transformers_fault(Layers /*all*/) const { return ""; }
+  // Runtimes besides those two. For an overlay, `beneath` is the checkpoint's own format, if any.
+  virtual std::vector<RuntimeSupport> own_runtimes(const Format* /*beneath*/,
+                                                   Layers /*encoded*/) const {
+    return {};
+  }
+
+  // Whether --scheme alone chooses this format.
+  virtual bool is_implied_by(const Scheme& /*scheme*/) const { return false; }
 
   // These two finish the sentences "the format ..." and "it has ...", or are empty if all is well.
   virtual std::string scheme_fault(const Scheme& scheme) const;
@@ -108,7 +131,7 @@ class Format {
   Traits traits_;
 };
 
-std::span<const Format* const> all_formats();
+std::span<const Format* const> all_formats();       // the default comes first
 const Format& format_named(std::string_view name);  // a writable one, or a usage error
 const Format* format_claiming(const Json& manifest);
 
@@ -119,5 +142,6 @@ const Format& groupwise_int_format();
 const Format& fp8_perrow_format();
 const Format& fp8_block_format();
 const Format& awq_format();
+const Format& slidesparse_format();  // an overlay: it lies on top of a plain or an 8-bit checkpoint
 
 }  // namespace bitpress

@@ -16,7 +16,13 @@ constexpr Scheme kScheme{.codec = &kFp8Codec, .bits = 8, .group_size = kPerRow};
 class Fp8PerRow : public Format {
  public:
   Fp8PerRow()
-      : Format({.name = "fp8-perrow", .writable = true, .has_modules = false, .scheme = kScheme}) {}
+      : Format({.name = "fp8-perrow",
+                .writable = true,
+                .scheme = kScheme,
+                .stores_modules = false,
+                .whole_groups = false,
+                .fuses_layers = false,
+                .has_runtimes = false}) {}
 
   bool claims(const Json& manifest) const override {
     return member(manifest, "format") == kFp8PerRowId;

@@ -70,7 +70,12 @@ std::string rule_for(const std::string& module) {
 
 class Gptq : public Format {
  public:
-  Gptq() : Format({.name = "gptq", .writable = true}) {}
+  Gptq()
+      : Format({.name = "gptq",
+                .aliases = "auto-gptq",
+                .writable = true,
+                .manifest_names_floats = false,
+                .vllm_reads_side_file = true}) {}
 
   bool claims(const Json& manifest) const override {
     const Json& method = member(manifest, "quant_method");
@@ -128,6 +133,14 @@ class Gptq : public Format {
       return {Support::Level::No, "it ignores packed experts in this format"};
     }
     return {Support::Level::Yes, "needs the optimum and gptqmodel packages"};
+  }
+
+  std::string transformers_fault(Layers all) const override {
+    std::set<std::string> schemes;
+    for (const Layer* layer : all) {
+      if (layer->scheme) schemes.insert(scheme_name(*layer->scheme));
+    }
+    return schemes.size() > 1 ? "it needs one scheme for all layers" : "";
   }
 
   Support in_vllm(const Layer& layer) const override {

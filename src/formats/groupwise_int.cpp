@@ -32,8 +32,11 @@ class GroupwiseInt : public Format {
   GroupwiseInt()
       : Format({.name = "groupwise-int",
                 .writable = true,
-                .has_modules = false,
-                .scope = Scope::AllMatrices}) {}
+                .scope = Scope::AllMatrices,
+                .stores_modules = false,
+                .whole_groups = false,
+                .fuses_layers = false,
+                .has_runtimes = false}) {}
 
   bool claims(const Json& manifest) const override {
     return member(manifest, "format") == kGroupwiseId;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "codecs/pack.h"
+#include "families/roles.h"
 
 namespace bitpress {
 
@@ -17,6 +18,10 @@ std::string storage_name(const Layer& layer) {
   const std::string name =
       layer.scheme ? scheme_name(*layer.scheme) : std::string(dtype_name(layer.dtype));
   return layer.sparsity ? name + " " + sparsity_name(*layer.sparsity) : name;
+}
+
+bool is_expert(const Layer& layer) {
+  return !experts_of(layer.name).empty() && !layer.name.starts_with("mtp.");
 }
 
 Layer plain_layer(TensorSpec tensor) {

@@ -36,6 +36,9 @@ struct Layer : TensorSpec {
 // The scheme's name or the dtype's, and the sparsity's.
 std::string storage_name(const Layer& layer);
 
+// Whether it is one of the main model's experts.
+bool is_expert(const Layer& layer);
+
 // A plain layer whose matrix has a row for each run of the tensor's last axis.
 Layer plain_layer(TensorSpec tensor);
 

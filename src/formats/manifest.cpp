@@ -4,7 +4,6 @@
 #include "base/strings.h"
 #include "base/text_file.h"
 #include "containers/foreign_formats.h"
-#include "formats/slidesparse.h"
 
 namespace bitpress {
 namespace {
@@ -88,7 +87,6 @@ Json read_recipe_file(const fs::path& path) {
 
 Recipe load_recipe(const fs::path& path) {
   const Json manifest = read_recipe_file(path);
-  if (is_sparse_manifest(manifest)) fail_file(path, "is a recipe for `bitpress sparsify`");
   const Format* format = format_claiming(manifest);
   if (format == nullptr) {
     fail_file(path,

@@ -37,10 +37,14 @@ struct Verdict {
   bool names_group_size = false;
 };
 
+// What other tools' manifests can say of the method.
+enum class Rounding : uint8_t { Unstated, Plain, Tuned };
+
 // Any tool's manifest, in common terms.
 struct Recipe {
   const Format* format = nullptr;
-  std::string method;  // empty: the default
+  std::string method;  // its name, if bitpress wrote the manifest
+  Rounding rounding = Rounding::Unstated;
   std::vector<Rule> rules;
   Scheme scheme;                    // the usual one
   bool covers_the_rest = true;      // modules that no rule names take `scheme`...

@@ -29,8 +29,7 @@ void add_settings(const SparseSettings& settings, Json& object) {
   object["skip_prune"] = settings.skip_prune;
   object["skip_slide"] = settings.skip_slide;
   object["skip_compress"] = !settings.compress;
-  if (settings.mode == "random" || (settings.mode != "magnitude" && settings.seed != 0))
-    object["seed"] = settings.seed;
+  if (settings.records_seed) object["seed"] = settings.seed;
   if (!settings.scheme.empty()) object["scheme"] = settings.scheme;
 }
 
@@ -123,67 +122,43 @@ void restore_shape(const Json& entry, Layer& layer) {
   layer.cols = layer.shape[1] = shape[1].get<size_t>();
 }
 
-}  // namespace
-
-Sparsity SparseSettings::sparsity() const {
-  return {run, compress ? Storage::Compressed : skip_slide ? Storage::Dense : Storage::Slid};
-}
-
-bool is_sparse_manifest(const Json& manifest) {
-  return !member(manifest, "L").is_null() || !member(member(manifest, "config"), "L").is_null();
-}
-
-SparseSettings read_sparse_settings(const Json& manifest) {
-  const bool is_report = member(manifest, "L").is_null();
-  const Json& pattern = is_report ? member(manifest, "config") : manifest;
-  const Json& flags = is_report ? manifest : member(manifest, "extra");
-  check_spelling(manifest, {"config", "extra", "files"});
-  if (!flags.is_null())
-    check_spelling(
-        flags, {"mode", "skip_prune", "skip_slide", "skip_compress", "bitnet", "seed", "scheme"});
-  const int64_t zeros = size_member(pattern, "Z").value_or(2);
-  if (zeros != 2) fail("Z is {}, but only two zeros in each run can slide to 2:4", zeros);
-  SparseSettings settings{
-      .run = parse_pattern(fmt::format("2:{}", int_member(pattern, "L").value_or(0))),
-      .mode = lower(string_member(flags, "mode").value_or("magnitude")),
-      .skip_prune = bool_member(flags, "skip_prune").value_or(false),
-      .skip_slide = bool_member(flags, "skip_slide").value_or(false),
-      .compress = !bool_member(flags, "skip_compress").value_or(true),
-      .bitnet = bool_member(flags, "bitnet").value_or(false),
-      .seed = static_cast<uint64_t>(int_member(flags, "seed").value_or(0)),
-      .scheme = string_member(flags, "scheme").value_or("")};
-  const std::string sizes =
-      "Z L N window_size stride num_windows expand_ratio in_group_size out_group_size";
-  const std::string choices = "mode skip_prune skip_slide skip_compress bitnet seed scheme";
-  const KeyGuide report{choices +
-                            " input_dir output_dir use_real_cusparselt files "
-                            "total_layers_processed total_layers_skipped elapsed_time",
-                        {{"config", {sizes}}}};
-  settings.ignored_keys =
-      unknown_keys(manifest, is_report ? report : KeyGuide{sizes, {{"extra", {choices}}}});
-  if (!member(manifest, "files").is_null()) settings.keys.emplace();
-  each_layer(manifest, [&](const std::string& key, const Json& entry) {
-    settings.keys->push_back(key);
-    settings.bitnet |= has_stage(entry, "quant_prune");
-  });
-  return settings;
-}
-
-void find_sparse_layers(const Stored& stored, std::vector<Layer>& layers) {
-  const Location& location = stored.checkpoint.location();
-  const fs::path path = location.folder() / kSparseReportFile;
-  if (!fs::exists(location.folder() / kSparseConfigFile) && !fs::exists(path)) return;
-  if (!fs::exists(path)) {
-    fail_file(
-        path,
-        "is missing, and only it records which layers were slid from which shapes; restore it");
+// The fork slides every 8-bit layer of a compressed-tensors checkpoint, and compresses it at load.
+RuntimeSupport in_slidesparse_fork(const Format* format, Layers layers) {
+  RuntimeSupport fork{"SlideSparse's vLLM fork"};
+  for (const Layer* layer : layers) {
+    if (!layer->sparsity) {
+      fork.note = fmt::format("it needs every quantized layer slid, and {} is not", layer->name);
+    } else if (layer->sparsity->storage != Sparsity::Storage::Slid) {
+      fork.note = "it takes slid weights, not compressed ones";
+    } else if (format != &compressed_tensors_format() || !layer->scheme ||
+               layer->scheme->activations != Activations::PerToken) {
+      fork.note = "it needs --scheme W8A8 or FP8_DYNAMIC";
+    } else if (layer->rows % 32 != 0 || !experts_of(layer->name).empty()) {
+      fork.note = fmt::format("its kernels do not take {}", layer->name);
+    }
+    if (!fork.note.empty()) return fork;
   }
-  const Json report = parse_json(read_file(path), path);
-  if (!is_sparse_manifest(report)) return;
+  return {fork.name,
+          true,
+          fmt::format("with USE_CUSPARSELT=1 and SPARSITY=2_{}", layers[0]->sparsity->run),
+          {1}};
+}
 
-  std::unordered_map<std::string, size_t> known;
-  for (size_t i = 0; i < layers.size(); ++i) known.emplace(layers[i].name, i);
-  try {
+class SlideSparse : public Format {
+ public:
+  SlideSparse() : Format({.name = "slidesparse"}) {}
+
+  bool claims(const Json& manifest) const override { return is_sparse_manifest(manifest); }
+  KeyGuide keys() const override { return {}; }
+  Recipe read_recipe(const Json& /*manifest*/) const override {
+    fail("is a recipe for `bitpress sparsify`");
+  }
+
+  // The layers that the report lists get their sparsity and their dense shapes.
+  std::vector<Layer> find_layers(const Json& report, const Stored& stored) const override {
+    std::vector<Layer> layers = stored.beneath;
+    std::unordered_map<std::string, size_t> known;
+    for (size_t i = 0; i < layers.size(); ++i) known.emplace(layers[i].name, i);
     const SparseSettings settings = read_sparse_settings(report);
     each_layer(report, [&](const std::string& key, const Json& entry) {
       const StoredTensor& tensor = stored.checkpoint.require(key, "the model");
@@ -209,22 +184,88 @@ void find_sparse_layers(const Stored& stored, std::vector<Layer>& layers) {
       if (storage != Storage::Dense) restore_shape(entry, layer);
       layer.sparsity = {settings.run, storage};
     });
-  } catch (const Error& error) {
-    if (!error.file().empty()) throw;
-    fail_file(path, "{}", error.what());
+    return layers;
   }
+
+  Support in_transformers(const Layer& /*layer*/) const override {
+    return {Support::Level::No, "it needs --skip-slide, or `bitpress dequantize`"};
+  }
+  Support in_vllm(const Layer& layer) const override { return in_transformers(layer); }
+  std::vector<RuntimeSupport> own_runtimes(const Format* beneath, Layers encoded) const override {
+    return {in_slidesparse_fork(beneath, encoded)};
+  }
+};
+
+}  // namespace
+
+Sparsity SparseSettings::sparsity() const {
+  return {run, compress ? Storage::Compressed : skip_slide ? Storage::Dense : Storage::Slid};
 }
 
-Json sparse_config(const SparseSettings& settings) {
-  Json config = pattern_json(settings.run);
-  add_settings(settings, config["extra"]);
-  if (settings.bitnet) config["extra"]["bitnet"] = true;
-  return config;
+bool is_sparse_manifest(const Json& manifest) {
+  return !member(manifest, "L").is_null() || !member(member(manifest, "config"), "L").is_null();
 }
 
-std::string sparse_report(const SparseSettings& settings, const std::string& input,
-                          const std::string& output, const std::vector<SparseShard>& shards,
-                          const std::string& elapsed_time) {
+SparseSettings read_sparse_settings(const Json& manifest) {
+  const bool is_report = member(manifest, "L").is_null();
+  const Json& pattern = is_report ? member(manifest, "config") : manifest;
+  const Json& flags = is_report ? manifest : member(manifest, "extra");
+  check_spelling(manifest, {"config", "extra", "files"});
+  if (!flags.is_null())
+    check_spelling(
+        flags, {"mode", "skip_prune", "skip_slide", "skip_compress", "bitnet", "seed", "scheme"});
+  const int64_t zeros = size_member(pattern, "Z").value_or(2);
+  if (zeros != 2) fail("Z is {}, but only two zeros in each run can slide to 2:4", zeros);
+  SparseSettings settings{
+      .run = parse_pattern(fmt::format("2:{}", int_member(pattern, "L").value_or(0))),
+      .mode = lower(string_member(flags, "mode").value_or("")),
+      .skip_prune = bool_member(flags, "skip_prune").value_or(false),
+      .skip_slide = bool_member(flags, "skip_slide").value_or(false),
+      .compress = !bool_member(flags, "skip_compress").value_or(true),
+      .bitnet = bool_member(flags, "bitnet").value_or(false),
+      .seed = static_cast<uint64_t>(int_member(flags, "seed").value_or(0)),
+      .scheme = string_member(flags, "scheme").value_or("")};
+  const std::string sizes =
+      "Z L N window_size stride num_windows expand_ratio in_group_size out_group_size";
+  const std::string choices = "mode skip_prune skip_slide skip_compress bitnet seed scheme";
+  const KeyGuide report{choices +
+                            " input_dir output_dir use_real_cusparselt files "
+                            "total_layers_processed total_layers_skipped elapsed_time",
+                        {{"config", {sizes}}}};
+  settings.ignored_keys =
+      unknown_keys(manifest, is_report ? report : KeyGuide{sizes, {{"extra", {choices}}}});
+  if (!member(manifest, "files").is_null()) settings.keys.emplace();
+  each_layer(manifest, [&](const std::string& key, const Json& entry) {
+    settings.keys->push_back(key);
+    settings.bitnet |= has_stage(entry, "quant_prune");
+  });
+  return settings;
+}
+
+Manifest find_sparse_manifest(const Location& location) {
+  Manifest manifest{.path = location.folder() / kSparseReportFile};
+  if (fs::exists(location.folder() / kSparseConfigFile)) {
+    if (!fs::exists(manifest.path))
+      fail_file(
+          manifest.path,
+          "is missing, and only it records which layers were slid from which shapes; restore it");
+    for (const std::string_view name : {kSparseConfigFile, kSparseReportFile})
+      manifest.files.push_back(location.in_folder(std::string(name)));
+  }
+  if (fs::exists(manifest.path))
+    manifest.json = parse_json(read_file(manifest.path), manifest.path);
+  if (is_sparse_manifest(manifest.json)) manifest.format = &slidesparse_format();
+  return manifest;
+}
+
+const Format& slidesparse_format() {
+  static const SlideSparse format;
+  return format;
+}
+
+std::vector<OutputFile> sparse_manifests(const SparseSettings& settings, const std::string& input,
+                                         const std::string& output,
+                                         const std::vector<SparseShard>& shards) {
   Json report{{"input_dir", input}, {"output_dir", output}, {"config", pattern_json(settings.run)}};
   add_settings(settings, report);
   report["use_real_cusparselt"] =
@@ -240,8 +281,18 @@ std::string sparse_report(const SparseSettings& settings, const std::string& inp
   report["files"] = std::move(files);
   report["total_layers_processed"] = processed;
   report["total_layers_skipped"] = skipped;
-  report["elapsed_time"] = elapsed_time;
-  return with_layers(dump_json(report), settings, shards);
+  report["elapsed_time"] = std::string(kClockWidth - 2, '0');  // as wide as the number will be
+
+  Json config = pattern_json(settings.run);
+  add_settings(settings, config["extra"]);
+  if (settings.bitnet) config["extra"]["bitnet"] = true;
+
+  std::vector<OutputFile> both(2);
+  both[0] = {.name = std::string(kSparseReportFile),
+             .head = with_layers(dump_json(report), settings, shards)};
+  both[0].clock_at = both[0].head.rfind('"') + 1 - kClockWidth;
+  both[1] = {.name = std::string(kSparseConfigFile), .head = dump_json(config)};
+  return both;
 }
 
 }  // namespace bitpress

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/format.h"
+#include "formats/manifest.h"
 
 // SlideSparse's two manifests. They lie on top of a checkpoint's own format, plain or 8-bit.
 
@@ -16,12 +16,13 @@ constexpr std::string_view kSparseReportFile = "conversion_report.json";
 // What `sparsify` was asked to do.
 struct SparseSettings {
   size_t run = 8;
-  std::string mode = "magnitude";
+  std::string mode;  // the method's name; empty: the default
   bool skip_prune = false;
   bool skip_slide = false;
   bool compress = false;
   bool bitnet = false;
   uint64_t seed = 0;
+  bool records_seed = false;
   std::string scheme;                            // to quantize to first
   std::optional<std::vector<std::string>> keys;  // a report's processed tensors
   std::vector<std::string> ignored_keys;
@@ -31,16 +32,15 @@ struct SparseSettings {
 
 // What users call a checkpoint of this format (null if plain), with or without rearranged layers.
 inline std::string name_of_format(const Format* format, bool rearranged) {
-  if (rearranged) return "slidesparse";
+  if (rearranged) return slidesparse_format().name();
   return format != nullptr ? format->name() : "plain";
 }
 
 bool is_sparse_manifest(const Json& manifest);
 SparseSettings read_sparse_settings(const Json& manifest);  // from either file
 
-// Gives the layers that the checkpoint's report lists their sparsity and their dense shapes, adding
-// those that `layers`, the quantized ones, lacks.
-void find_sparse_layers(const Stored& stored, std::vector<Layer>& layers);
+// The checkpoint's report. It has no format if the checkpoint is not sparse.
+Manifest find_sparse_manifest(const Location& location);
 
 // One output shard, for the report.
 struct SparseShard {
@@ -49,11 +49,10 @@ struct SparseShard {
   std::vector<std::string> skipped;
 };
 
-Json sparse_config(const SparseSettings& settings);
-// The file's text, which ends with `elapsed_time`. Only for layers whose patterns are measured as
-// they are written: a run that finds a fault does not finish.
-std::string sparse_report(const SparseSettings& settings, const std::string& input,
-                          const std::string& output, const std::vector<SparseShard>& shards,
-                          const std::string& elapsed_time);
+// The two files. Only for layers whose patterns are measured as they are written: a run that finds
+// a fault does not finish.
+std::vector<OutputFile> sparse_manifests(const SparseSettings& settings, const std::string& input,
+                                         const std::string& output,
+                                         const std::vector<SparseShard>& shards);
 
 }  // namespace bitpress

@@ -8,8 +8,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "bitpress/compress.h"
-#include "plan/methods.h"
+#include "plan/method.h"
 
 namespace bitpress {
 
@@ -33,11 +32,5 @@ struct Calibration {
   // Those that are set, under the names that AutoRound's manifest gives them.
   Json to_json() const;
 };
-
-// The flags over the settings in an AutoRound recipe, if any, over the method's defaults. Nothing
-// for a run without data. A flag that the run would ignore is a usage error.
-std::optional<Calibration> read_calibration(const CalibratedOptions& options,
-                                            const std::string& method, const Json& recipe = {},
-                                            bool measures_cache = false);
 
 }  // namespace bitpress

@@ -18,7 +18,7 @@ std::vector<Choice> list_choices(const Source& source, const Format& format) {
   for (const Weight& weight : source.weights()) {
     if (!weight.role.is_matrix()) continue;
     std::vector<Matrix> matrices;
-    if (format.traits().has_modules) matrices = as_modules(weight, source);
+    if (format.traits().stores_modules) matrices = as_modules(weight, source);
     if (matrices.empty()) matrices.push_back(as_tensor(weight));
     for (Matrix& matrix : matrices) choices.push_back({std::move(matrix), weight.role});
   }
@@ -38,7 +38,7 @@ bool matches(const Pattern& pattern, const Choice& choice) {
 }
 
 bool can_compress(const Choice& choice, const Format& format) {
-  return !format.traits().has_modules || choice.role.is_linear_module();
+  return !format.traits().stores_modules || choice.role.is_linear_module();
 }
 
 [[noreturn]] void refuse_role(const Choice& choice, const Format& format,

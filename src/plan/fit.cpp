@@ -108,26 +108,25 @@ void unify_fused(std::vector<Choice>& choices, Plan& plan) {
 
 void fit_schemes(const Request& request, std::vector<Choice>& choices, Plan& plan) {
   const Format& format = *request.format;
-  if (format.traits().has_modules) {
-    for (Choice& choice : choices) {
-      const Layer& layer = choice.layer;
-      if (!layer.scheme) continue;
-      if (layer.shape.size() != 2) {
-        fail_tensor(choice.view.weight->path(), layer.name,
-                    "holds fused experts {} in an arrangement that cannot be split; keep them with "
-                    "--ignore experts, or use --format groupwise-int",
-                    format_shape(layer.shape));
-      }
-      // A group size that was asked for and does not fit is refused below.
-      const std::string fault = format.shape_fault(layer);
-      if (!fault.empty() && (has_whole_groups(layer) || !request.names_group_size)) {
-        keep_counted(choice, fault, plan);
-      }
+  const Format::Traits& traits = format.traits();
+  for (Choice& choice : choices) {
+    const Layer& layer = choice.layer;
+    if (!layer.scheme) continue;
+    if (traits.stores_modules && layer.shape.size() != 2) {
+      fail_tensor(choice.view.weight->path(), layer.name,
+                  "holds fused experts {} in an arrangement that cannot be split; keep them with "
+                  "--ignore experts, or use --format groupwise-int",
+                  format_shape(layer.shape));
     }
-    if (!request.names_group_size) choose_group_size(choices, plan);
-    unify_fused(choices, plan);
-    check_group_size(choices);
+    // A group size that was asked for and does not fit is refused below.
+    const std::string fault = format.shape_fault(layer);
+    if (!fault.empty() && (has_whole_groups(layer) || !request.names_group_size)) {
+      keep_counted(choice, fault, plan);
+    }
   }
+  if (traits.whole_groups && !request.names_group_size) choose_group_size(choices, plan);
+  if (traits.fuses_layers) unify_fused(choices, plan);
+  if (traits.whole_groups) check_group_size(choices);
   for (Choice& choice : choices) {
     if (choice.layer.scheme)
       choice.layer.scheme->scale_dtype = format.scale_dtype(choice.layer, {});

@@ -45,10 +45,7 @@ void add_side_files(Plan& plan) {
   std::set<std::string> replaced{location.in_folder(std::string(kCurveFile))};
   if (!plan.keeps_manifest)
     replaced.insert(plan.source->manifest().files.begin(), plan.source->manifest().files.end());
-  if (fs::exists(location.folder() / kSparseConfigFile)) {
-    for (const std::string_view name : {kSparseConfigFile, kSparseReportFile})
-      replaced.insert(location.in_folder(std::string(name)));
-  }
+  replaced.insert(plan.source->overlay().files.begin(), plan.source->overlay().files.end());
   for (const OutputFile& file : plan.files) replaced.insert(file.name);
   for (const std::string& name : location.side_files) {
     if (replaced.contains(name)) continue;
@@ -59,22 +56,17 @@ void add_side_files(Plan& plan) {
   }
 }
 
-// The time taken has a fixed width, so that the plan knows the file's size.
-void add_sparse_manifests(Plan& plan, const std::string& input, const std::string& output) {
-  const std::string no_time(kClockWidth - 2, '0');
-  add_text(plan, std::string(kSparseReportFile),
-           sparse_report(*plan.sparse, input, output, sparse_shards(plan), no_time));
-  OutputFile& file = plan.files.back();
-  file.clock_at = file.head.rfind('"') + 1 - kClockWidth;
-  add_document(plan, std::string(kSparseConfigFile), sparse_config(*plan.sparse));
-}
-
 }  // namespace
 
 void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
              const std::string& output) {
   add_shards(plan, max_shard_size);
-  if (plan.sparse) add_sparse_manifests(plan, input, output);
+  if (plan.sparse) {
+    for (OutputFile& file : sparse_manifests(*plan.sparse, input, output, sparse_shards(plan))) {
+      add_text(plan, file.name, std::move(file.head));
+      plan.files.back().clock_at = file.clock_at;
+    }
+  }
   for (const auto& [name, content] : plan.documents) add_document(plan, name, content);
   if (plan.config != plan.source->checkpoint().config())
     add_document(plan, "config.json", plan.config);

@@ -55,7 +55,8 @@ void describe(Plan& plan, Contents contents) {
   const Source& source = *plan.source;
   const Format& format = *plan.format;
   const Location& location = source.checkpoint().location();
-  contents.method = plan.method;
+  contents.method = plan.method_name();
+  if (plan.method != nullptr) contents.rounding = plan.method->rounding;
   contents.source_name = location.name;
   contents.component = location.component;
   const bool any_asymmetric = std::any_of(plan.jobs.begin(), plan.jobs.end(), [](const Job& job) {
@@ -87,7 +88,7 @@ void describe(Plan& plan, Contents contents) {
   }
   // The manifest must hold whichever class loads the model.
   const std::string& prefix = source.names().optional_prefix();
-  const bool both_ways = !prefix.empty() && format.traits().has_modules;
+  const bool both_ways = !prefix.empty() && format.traits().has_runtimes;
   for (size_t i = 0, count = contents.entries.size(); both_ways && i < count; ++i) {
     Contents::Entry entry = contents.entries[i];
     entry.module = prefix + entry.module;

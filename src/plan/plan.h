@@ -42,7 +42,7 @@ struct Plan {
   const Source* source = nullptr;
   const Format* format = nullptr;  // null: a plain checkpoint
   std::string command;
-  std::string method;
+  const Method* method = nullptr;  // null if nothing is rounded or pruned
   std::vector<Job> jobs;
   Json config;                            // the output's config.json; null if it has none
   std::map<std::string, Json> documents;  // its other new JSON files
@@ -58,6 +58,7 @@ struct Plan {
 
   void count_fallback(const std::string& what, uint64_t count = 1);
   void warn_of_ignored_keys(const std::vector<std::string>& keys);
+  std::string method_name() const { return std::string(method ? method->name : ""); }
   BitCounter count_bits() const;
   uint64_t output_bytes() const;  // once it is laid out
 };

@@ -28,12 +28,12 @@ Scheme converted_scheme(const Weight& weight, const Format& format, Plan& plan) 
 }
 
 void check_module(const Weight& weight, const Layer& layer, const Format& format) {
-  if (!weight.role.is_linear_module()) {
+  if (format.traits().stores_modules && !weight.role.is_linear_module()) {
     refuse(weight, format, fmt::format("runtimes need it in float ({})", weight.role.name()));
   }
   if (const std::string fault = format.shape_fault(layer); !fault.empty())
     refuse(weight, format, "it has " + fault);
-  if (layer.cols % layer.scheme->group_cols(layer.cols) != 0)
+  if (format.traits().whole_groups && layer.cols % layer.scheme->group_cols(layer.cols) != 0)
     refuse(weight, format, "its last group is short");
 }
 
@@ -55,7 +55,6 @@ void check_fused(const Plan& plan) {
 Plan plan_convert(const Source& source, const Format& format) {
   Plan plan = start_plan(source, "convert");
   plan.format = &format;
-  const bool has_modules = format.traits().has_modules;
   bool any_codes = false;
   for (const Weight& weight : source.weights()) {
     if (!weight.scheme) {
@@ -64,13 +63,13 @@ Plan plan_convert(const Source& source, const Format& format) {
     }
     any_codes = true;
     const Scheme scheme = converted_scheme(weight, format, plan);
-    std::vector<Matrix> matrices =
-        has_modules ? as_modules(weight, source) : std::vector{as_tensor(weight)};
+    std::vector<Matrix> matrices = format.traits().stores_modules ? as_modules(weight, source)
+                                                                  : std::vector{as_tensor(weight)};
     if (matrices.empty()) refuse(weight, format, "its fused experts cannot be split");
     for (Matrix& matrix : matrices) {
       if (matrix.view.transposed) refuse(weight, format, "its groups run along the other axis");
       matrix.layer.scheme = scheme;
-      if (has_modules) check_module(weight, matrix.layer, format);
+      check_module(weight, matrix.layer, format);
       plan.jobs.push_back({Job::Action::Recode, std::move(matrix.layer), matrix.view, weight.role});
     }
   }
@@ -79,7 +78,7 @@ Plan plan_convert(const Source& source, const Format& format) {
               "is not quantized, so it has no codes to move; use `bitpress {}`",
               source.format_name() == "slidesparse" ? "dequantize" : "quantize");
   }
-  if (has_modules) check_fused(plan);
+  if (format.traits().fuses_layers) check_fused(plan);
   describe(plan, {});
   return plan;
 }

@@ -75,7 +75,8 @@ void add_cache_scales(Plan& plan) {
 // The recipe's other fields, with this run's settings in place of its own.
 Json carried_fields(const Request& request) {
   Json carried = request.recipe.carried.is_object() ? request.recipe.carried : Json::object();
-  if (!request.calibration && !needs_data(request.recipe.method)) return carried;
+  if (!request.calibration && !(request.recipe_method && request.recipe_method->needs_data()))
+    return carried;
   Json settings = request.calibration ? request.calibration->to_json() : Json::object();
   if (request.calibration && !request.calibration->text.empty())
     settings["dataset"] = request.calibration->text.filename().string();
@@ -98,7 +99,7 @@ void warn_of_calibration(const Request& request, Plan& plan) {
   if (request.recipe.fp8_kv_cache && !request.fp8_kv_cache)
     plan.warnings.emplace_back(
         "the recipe's FP8 cache is left out, as only compressed-tensors holds it");
-  if (!needs_data(request.method)) return;
+  if (!request.method->needs_data()) return;
   if (std::ranges::any_of(plan.source->weights(), [](const Weight& w) { return !!w.sparsity; }))
     plan.warnings.emplace_back(
         "the source's pruned weights stay zero, but are stored like any other");

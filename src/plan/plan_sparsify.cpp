@@ -17,8 +17,7 @@ bool has_row_codes(const Weight& weight, const Source& source) {
 }
 
 bool can_keep_codes(const Source& source, const SparseSettings& settings) {
-  if (source.manifest().format == nullptr || settings.bitnet || needs_data(settings.mode))
-    return false;
+  if (source.manifest().format == nullptr || settings.bitnet) return false;
   return std::all_of(source.weights().begin(), source.weights().end(), [&](const Weight& weight) {
     return !weight.scheme ||
            (has_row_codes(weight, source) &&
@@ -38,10 +37,10 @@ void refuse_slid(const Source& source) {
 }
 
 // Picks layers as `quantize` would for compressed-tensors, which is what the runtime loads.
-Request request_for(const Source& source, const SparseSettings& settings, bool keeps_codes,
-                    const std::vector<std::string>& ignore) {
+Request request_for(const Source& source, const SparseSettings& settings, const Method& method,
+                    bool keeps_codes, const std::vector<std::string>& ignore) {
   Request request{.format = &compressed_tensors_format(),
-                  .method = "rtn",
+                  .method = &method,
                   .ignore = parse_patterns("--ignore", ignore),
                   .names_group_size = true};
   const std::string scheme = settings.bitnet ? "W8A8" : settings.scheme;
@@ -72,7 +71,7 @@ Job as_stored(const Job& planned) {
   return job;
 }
 
-void make_sparse(Job& job, const SparseSettings& settings, bool keeps_codes) {
+void make_sparse(Job& job, const SparseSettings& settings, const Method& method, bool keeps_codes) {
   const Weight& weight = *job.source.weight;
   if (keeps_codes) {
     job = as_stored(job);
@@ -84,8 +83,7 @@ void make_sparse(Job& job, const SparseSettings& settings, bool keeps_codes) {
   } else if (settings.scheme.empty()) {
     job.layer.scheme.reset();
     const bool same_matrix = !weight.layout && !job.source.transposed && weight.shape.size() == 2;
-    job.action =
-        same_matrix && !needs_data(settings.mode) ? Job::Action::Transfer : Job::Action::Decode;
+    job.action = same_matrix && !method.needs_data() ? Job::Action::Transfer : Job::Action::Decode;
   }
   job.layer.sparsity = settings.sparsity();
   if (job.layer.is_rearranged()) {  // sparse kernels take [outputs, inputs]
@@ -96,19 +94,19 @@ void make_sparse(Job& job, const SparseSettings& settings, bool keeps_codes) {
 
 }  // namespace
 
-Plan plan_sparsify(const Source& source, const SparseSettings& settings,
+Plan plan_sparsify(const Source& source, const SparseSettings& settings, const Method& method,
                    const std::vector<std::string>& ignore) {
   refuse_slid(source);
-  const bool keeps_codes = can_keep_codes(source, settings);
-  const Request request = request_for(source, settings, keeps_codes, ignore);
+  const bool keeps_codes = !method.needs_data() && can_keep_codes(source, settings);
+  const Request request = request_for(source, settings, method, keeps_codes, ignore);
   Plan plan = start_plan(source, "sparsify");
   plan.warn_of_ignored_keys(settings.ignored_keys);
-  plan.method = settings.skip_prune ? "" : settings.mode;
+  plan.method = settings.skip_prune ? nullptr : &method;
   plan.sparse = settings;
   add_quantize_jobs(request, plan);
   for (Job& job : plan.jobs) {
     if (job.action == Job::Action::Quantize) {
-      make_sparse(job, settings, keeps_codes);
+      make_sparse(job, settings, method, keeps_codes);
     } else if (keeps_codes) {
       job = as_stored(job);
     }

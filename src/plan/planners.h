@@ -11,7 +11,7 @@ namespace bitpress {
 Plan plan_quantize(const Source& source, const Request& request);
 Plan plan_dequantize(const Source& source, std::optional<DType> dtype);
 Plan plan_convert(const Source& source, const Format& format);
-Plan plan_sparsify(const Source& source, const SparseSettings& settings,
+Plan plan_sparsify(const Source& source, const SparseSettings& settings, const Method& method,
                    const std::vector<std::string>& ignore);
 
 // A job for every weight: quantized as the request says, or kept in float.

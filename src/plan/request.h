@@ -6,7 +6,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "bitpress/compress.h"
 #include "formats/format.h"
 #include "formats/slidesparse.h"
 #include "plan/calibration.h"
@@ -27,7 +26,8 @@ struct Budget {
 // What `quantize` was asked for: the flags over the recipe over the defaults. Needs no model.
 struct Request {
   const Format* format = nullptr;
-  std::string method;
+  const Method* method = nullptr;
+  const Method* recipe_method = nullptr;  // null if the recipe tells of none
   Recipe recipe;  // without a recipe file, one that gives every layer the default scheme
   std::vector<Pattern> ignore;
   std::vector<Pattern> include;
@@ -51,14 +51,5 @@ struct Request {
 
 // The group sizes that runtimes' kernels take.
 constexpr std::array<size_t, 3> kGroupSizes{128, 64, 32};
-
-// Nothing without --avg-bits or --size. `request` must have its format.
-std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request);
-
-// Folds the flags into the recipe, and puts the entries of --layer-config before its rules.
-void add_layer_config(const std::string& argument, Request& request);
-
-Request read_request(const QuantizeOptions& options);
-SparseSettings read_request(const SparsifyOptions& options);
 
 }  // namespace bitpress

@@ -49,20 +49,22 @@ uint64_t Weight::stored_bytes() const {
 Source::Source(Location location)
     : checkpoint_(std::move(location)),
       manifest_(find_manifest(checkpoint_)),
+      overlay_(find_sparse_manifest(checkpoint_.location())),
       family_(family_of(checkpoint_)),
       names_(checkpoint_),
       dtype_(model_dtype(checkpoint_)) {
   std::vector<Layer> layers;
-  if (manifest_.format != nullptr) {
+  for (const Manifest* manifest : {&manifest_, &overlay_}) {
+    if (manifest->format == nullptr) continue;
     try {
-      layers = manifest_.format->find_layers(manifest_.json,
-                                             {checkpoint_, dtype_, family_.module_prefix});
+      layers = manifest->format->find_layers(
+          manifest->json, {checkpoint_, dtype_, family_.module_prefix, std::move(layers)});
     } catch (const Error& error) {
       if (!error.file().empty()) throw;
-      fail_file(manifest_.path, "{}", error.what());
+      fail_file(manifest->path, "{}", error.what());
     }
   }
-  find_sparse_layers({checkpoint_, dtype_, family_.module_prefix}, layers);
+  if (overlay_.json.is_object()) overlay_.json.erase("files");  // which may take a gigabyte
   add_weights(std::move(layers));
   check_padding();
 }
@@ -74,7 +76,7 @@ void Source::add_weights(std::vector<Layer> layers) {
   for (Layer& layer : layers) {
     if (layer.rows == 0 || layer.cols == 0) fail_tensor(manifest_.path, layer.name, "is empty");
     const bool packed_module =
-        checkpoint_.find(layer.name) == nullptr && manifest_.format->traits().has_modules;
+        checkpoint_.find(layer.name) == nullptr && manifest_.format->traits().stores_modules;
     if ((packed_module || layer.is_rearranged()) && is_conv1d(layer.module(), family_)) {
       layer.transposed = true;
       std::swap(layer.shape[0], layer.shape[1]);
@@ -210,7 +212,7 @@ void Source::require_decodable() const {
   refuse_slid_without_report();
   for (const Weight& weight : weights_) {
     if (weight.dtype == DType::U8 && weight.shape.size() == 1 && weight.name.ends_with(".weight") &&
-        fs::exists(checkpoint_.location().folder() / kSparseReportFile)) {
+        overlay_.format != nullptr) {
       fail_tensor(weight.path(), weight.name,
                   "was compressed by cuSPARSELt, whose form is not documented and differs by GPU; "
                   "start from the checkpoint that it was made from");

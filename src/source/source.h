@@ -33,6 +33,7 @@ class Source {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Manifest& manifest() const { return manifest_; }
+  const Manifest& overlay() const { return overlay_; }  // without its list of layers
   const Family& family() const { return family_; }
   const SavedNames& names() const { return names_; }
   DType dtype() const { return dtype_; }  // of the model's plain weights
@@ -60,7 +61,7 @@ class Source {
   void check_padding() const;
 
   Checkpoint checkpoint_;
-  Manifest manifest_;
+  Manifest manifest_, overlay_;
   Family family_;
   SavedNames names_;
   DType dtype_;

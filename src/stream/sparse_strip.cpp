@@ -32,23 +32,21 @@ void fail_not_finite(const Job& job) {
               "holds a NaN or an infinity; mend the source, or keep the tensor with --ignore");
 }
 
-void prune(const SparseSettings& settings, const Layer& layer, size_t row, SparseRow& values) {
-  if (settings.mode == "random") {
-    values.prune_at_random(derive_seed(derive_seed(settings.seed, layer.name), row));
-  } else {
-    values.prune_by_magnitude();
-  }
+void prune(const Plan& plan, const Layer& layer, size_t row, SparseRow& values) {
+  if (plan.method->prune == nullptr) return values.prune_by_magnitude();
+  plan.method->prune(values, derive_seed(derive_seed(plan.sparse->seed, layer.name), row));
 }
 
-void store_sparse(const Job& job, const SparseSettings& settings, const Strip& dense,
-                  SparseRow& scratch, Strip& stored) {
+void store_sparse(const Job& job, const Plan& plan, const Strip& dense, SparseRow& scratch,
+                  Strip& stored) {
   const Layer& layer = job.layer;
+  const SparseSettings& settings = *plan.sparse;
   const Weight& weight = *job.source.weight;
   const DType dtype = dense.fields()[0].dtype;
   scratch.reset(dtype, layer.cols, settings.run);
   for (size_t row = dense.first_row(); row < dense.end_row(); ++row) {
     if (!scratch.load(dense.at(0, row))) fail_not_finite(job);
-    if (!settings.skip_prune && !settings.bitnet) prune(settings, layer, row, scratch);
+    if (!settings.skip_prune && !settings.bitnet) prune(plan, layer, row, scratch);
     if (!store_row(layer, row, scratch, dtype_bytes(dtype), stored)) {
       fail_tensor(
           weight.path(), weight.name,

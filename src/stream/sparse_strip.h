@@ -9,12 +9,12 @@ namespace bitpress {
 // dense_fields_of().
 
 // Prunes as the settings say, and rearranges. A row without the pattern is an Error.
-void store_sparse(const Job& job, const SparseSettings& settings, const Strip& dense,
-                  SparseRow& scratch, Strip& stored);
+void store_sparse(const Job& job, const Plan& plan, const Strip& dense, SparseRow& scratch,
+                  Strip& stored);
 
 [[noreturn]] void fail_not_finite(const Job& job);
 
 // Prunes one loaded row of a layer.
-void prune(const SparseSettings& settings, const Layer& layer, size_t row, SparseRow& values);
+void prune(const Plan& plan, const Layer& layer, size_t row, SparseRow& values);
 
 }  // namespace bitpress

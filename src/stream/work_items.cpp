@@ -84,7 +84,7 @@ std::vector<WorkItem> work_items_of(const Plan& plan) {
 
 std::string fingerprint(const Plan& plan) {
   Fingerprint hash;
-  hash.add(fmt::format("{} {} {}", version(), plan.command, plan.method));
+  hash.add(fmt::format("{} {} {}", version(), plan.command, plan.method_name()));
   hash.add(plan.source->manifest().json.dump());
   hash.add(plan.source->checkpoint());
   if (plan.calibration) {

@@ -20,9 +20,6 @@ constexpr size_t kCachedStripBytes = 512 << 10;
   fail_tensor(weight.path(), weight.name, "{}", problem);
 }
 
-// Calibrated methods fall back to it.
-bool uses_search(const Plan& plan) { return !plan.sparse && plan.method != "rtn"; }
-
 }  // namespace
 
 size_t tile_rows_of(const Layer& layer) {
@@ -31,8 +28,8 @@ size_t tile_rows_of(const Layer& layer) {
   return blocks ? kRowAlignment : kTileRows;
 }
 
-void round_or_fail(const Job& job, const Rows& weights, const FitOptions& search, Tile& tile) {
-  const RoundResult result = round_rows(weights, *job.layer.scheme, search, tile);
+void round_or_fail(const Job& job, const Rows& weights, const FitOptions& options, Tile& tile) {
+  const RoundResult result = round_rows(weights, *job.layer.scheme, options, tile);
   if (result == RoundResult::NotFinite) fail_not_finite(job);
   if (result == RoundResult::ScaleOutOfRange) {
     fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
@@ -51,7 +48,8 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
   const size_t cached_rows = ceil_div(kCachedStripBytes * layer.rows, job.fields[0].bytes());
   const size_t strip_rows =
       job.fields[0].segments > 1 ? rows : round_up(cached_rows, tile_rows_of(layer));
-  if (job.action == Job::Action::Quantize) guess_importance(job);
+  if (job.action == Job::Action::Quantize && method_.importance != nullptr)
+    importance_ = method_.importance(*plan_.source, layer);
   if (job.action == Job::Action::Ternarize) measure_mean(job);
   dense_fields_ = dense_fields_of(layer);
   reader_.open(job.source, layer.cols, end);
@@ -61,7 +59,7 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
     const Strip& dense = make_strip(job, row, count);
     if (layer.sparsity) {
       sparse_strip_.reset(job.fields, row, count);
-      store_sparse(job, *plan_.sparse, dense, sparse_row_, sparse_strip_);
+      store_sparse(job, plan_, dense, sparse_row_, sparse_strip_);
     }
     (layer.sparsity ? sparse_strip_ : dense).write(offsets);
   }
@@ -80,23 +78,6 @@ const Strip& Worker::make_strip(const Job& job, size_t first_row, size_t rows) {
   return strip_;
 }
 
-// With no data, the gain of the norm before a layer stands in for each input's energy. In real
-// models that energy grows about as the gain does, not as its square.
-void Worker::guess_importance(const Job& job) {
-  importance_.clear();
-  const bool along_inputs =
-      job.layer.transposed || !is_conv1d(job.layer.module(), plan_.source->family());
-  const Weight* norm = plan_.source->norm_before(job.layer.module(), job.layer.cols);
-  if (!uses_search(plan_) || norm == nullptr || !along_inputs) return;
-  importance_ = read_floats(as_tensor(*norm));
-  const float offset = plan_.source->family().offset_norms ? 1 : 0;
-  for (float& gain : importance_) gain = std::abs(gain + offset);
-  const double mean =
-      std::accumulate(importance_.begin(), importance_.end(), 0.0) / importance_.size();
-  if (!std::isnormal(mean)) return importance_.clear();
-  for (float& value : importance_) value = static_cast<float>(value / mean + 0.02);
-}
-
 Rows Worker::prepared_rows(const Job& job, size_t row, size_t count) const {
   const size_t cols = job.layer.cols;
   return {&prepared_->values[row * cols], DType::F32, count, cols, cols * sizeof(float)};
@@ -107,11 +88,9 @@ void Worker::quantize(const Job& job, size_t row, size_t count) {
     tile_.reset(*job.layer.scheme, count, job.layer.cols);
     tile_.copy_rows(prepared_->tile, row, count, 0);
   } else {
-    FitOptions search;
-    if (uses_search(plan_)) search = {Effort::Search, importance_};
     const Rows weights =
         prepared_ != nullptr ? prepared_rows(job, row, count) : reader_.numbers(row, count);
-    round_or_fail(job, weights, search, tile_);
+    round_or_fail(job, weights, {method_.effort, importance_}, tile_);
   }
   job.layer.layout->pack(job.layer, tile_, row, strip_);
 }
@@ -164,7 +143,7 @@ void Worker::ternarize(const Job& job, size_t row, size_t count) {
   scratch_.resize(layer.cols);
   for (size_t r = 0; r < count; ++r) {
     if (!sparse_row_.load(values + r * layer.cols)) fail_not_finite(job);
-    prune(*plan_.sparse, layer, row + r, sparse_row_);
+    prune(plan_, layer, row + r, sparse_row_);
     std::ignore = sparse_row_.store_dense(scratch_.data());  // measured again when it is stored
     for (size_t k = 0; k < layer.cols; ++k) {
       const float steps = scratch_[k] * factor;

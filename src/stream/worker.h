@@ -20,12 +20,13 @@ struct LayerResult {
 size_t tile_rows_of(const Layer& layer);
 
 // round_rows() for a job's scheme. A fault is an Error that names the tensor.
-void round_or_fail(const Job& job, const Rows& weights, const FitOptions& search, Tile& tile);
+void round_or_fail(const Job& job, const Rows& weights, const FitOptions& options, Tile& tile);
 
 // Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
 class Worker {
  public:
-  explicit Worker(const Plan& plan) : plan_(plan) {}
+  explicit Worker(const Plan& plan)
+      : plan_(plan), method_(plan.method ? plan.method->without_data() : Method()) {}
 
   // `offsets` are those of the job's fields.
   void write_rows(const Job& job, size_t first_row, size_t rows,
@@ -39,10 +40,10 @@ class Worker {
   void recode(const Job& job, size_t row, size_t count);
   void decode(const Job& job, size_t row, size_t count);
   void ternarize(const Job& job, size_t row, size_t count);
-  void guess_importance(const Job& job);
   void measure_mean(const Job& job);
 
   const Plan& plan_;
+  Method method_;
   const LayerResult* prepared_ = nullptr;
   ViewReader reader_;
   Tile tile_;

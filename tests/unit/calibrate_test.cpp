@@ -4,9 +4,9 @@
 
 #include "calibrate/algebra.h"
 #include "calibrate/codes.h"
-#include "calibrate/hessian.h"
 #include "codecs/cast.h"
 #include "devices.h"
+#include "methods/hessian.h"
 
 namespace bitpress {
 namespace {

@@ -1,4 +1,4 @@
-#include "calibrate/hessian.h"
+#include "methods/hessian.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,14 +7,6 @@
 #include "calibrate/algebra.h"
 
 namespace bitpress {
-
-float typical(std::vector<float> energies) {
-  std::erase_if(energies, [](float energy) { return !(energy > 0); });
-  if (energies.empty()) return 0;
-  const auto middle = energies.begin() + std::ssize(energies) / 2;
-  std::nth_element(energies.begin(), middle, energies.end());
-  return *middle;
-}
 
 std::vector<int32_t> rising_order(const std::vector<float>& keys) {
   std::vector<int32_t> order(keys.size());
@@ -61,8 +53,8 @@ Tensor Hessian::importance() const {
   return pivots;
 }
 
-Tensor Hessian::corrected(const Tensor& weight, const Tensor& drift) const {
-  const Tensor change = take_rows(*device_, drift, columns_);
+Tensor Hessian::corrected(const Tensor& weight, const Tensor& cross_term) const {
+  const Tensor change = take_rows(*device_, cross_term, columns_);
   solve_in_place(*device_, factor_, change);
   Tensor sum = from_sweep(change);
   // A regression on few tokens fits their noise.

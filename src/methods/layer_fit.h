@@ -1,6 +1,6 @@
 #pragma once
 
-#include "calibrate/hessian.h"
+#include "methods/hessian.h"
 
 namespace bitpress {
 

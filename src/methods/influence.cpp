@@ -2,7 +2,7 @@
 // gradients G for tokens that the model draws. Rows' errors are about independent, so each row's
 // product is squared by itself, which leaves far less noise.
 
-#include "calibrate/influence.h"
+#include "methods/influence.h"
 
 #include <unistd.h>
 
@@ -14,9 +14,9 @@
 #include "calibrate/algebra.h"
 #include "calibrate/backward.h"
 #include "calibrate/calibration_set.h"
-#include "calibrate/methods.h"
 #include "containers/fingerprint.h"
 #include "engine/generator.h"
+#include "methods/methods.h"
 
 namespace bitpress {
 namespace {
@@ -24,7 +24,7 @@ namespace {
 void add_influence(const Model& model, const StepBack& step, Influence& influence) {
   Device& device = model.device();
   std::map<std::string, Job> probes;
-  std::map<std::string, const Job*> jobs;
+  BlockJobs jobs;
   for (const auto& [module, linear] : model.outline(step.block).linears()) {
     Job& job = probes[module] = {Job::Action::Quantize, linear.matrix->layer, linear.matrix->view};
     job.layer.scheme = probe_scheme(job.layer.cols);
@@ -90,8 +90,8 @@ fs::path folder_with_room(uint64_t bytes) {
 
 }  // namespace
 
-Influence measure_influence(const Source& source, const Calibration& settings,
-                            Model::Footprint later_work, const RunOptions& run) {
+Influence measure_influence(const Source& source, const Calibration& settings, Footprint later_work,
+                            const RunOptions& run) {
   const std::unique_ptr<Device> device = open_device(run);
   const Model model(source, *device);
   const CalibrationSet sample(model, settings, later_work, run);

@@ -2,8 +2,9 @@
 // Codes are not tuned: from that start, changing them by the gradient only adds loss.
 
 #include "calibrate/codes.h"
-#include "calibrate/methods.h"
-#include "calibrate/tuning.h"
+#include "methods/distiller.h"
+#include "methods/methods.h"
+#include "methods/tuning.h"
 
 namespace bitpress {
 namespace {
@@ -107,10 +108,8 @@ void refine(Block& block, const Calibration& settings) {
   for (Refiner& layer : layers) layer.finish(helped);
 }
 
-}  // namespace
-
 void best_rounding(Block& block, const Calibration& settings) {
-  gptq(block, settings);
+  kGptq.fit(block, settings);
   refine(block, settings);
 }
 
@@ -118,5 +117,27 @@ void best_pruning(Block& block, const Calibration& settings) {
   corrected_sparsegpt(block);
   refine(block, settings);
 }
+
+}  // namespace
+
+const Method kBestRounding{.command = "quantize",
+                           .name = "best",
+                           .needs = Method::Needs::ModelGradients,
+                           .rounding = Rounding::Tuned,
+                           .stand_in = &kSearch,
+                           .fit = best_rounding,
+                           .final_stage = make_distiller,
+                           .footprint = {.weight_copies = 4, .widest_copies = 6},
+                           .iters = 64,
+                           .batch = 4};
+
+const Method kBestPruning{.command = "sparsify",
+                          .name = "best",
+                          .needs = Method::Needs::ModelGradients,
+                          .stand_in = &kMagnitude,
+                          .fit = best_pruning,
+                          .footprint = {.weight_copies = 6, .widest_copies = 6},
+                          .iters = 64,
+                          .batch = 4};
 
 }  // namespace bitpress

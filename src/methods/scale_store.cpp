@@ -1,4 +1,4 @@
-#include "calibrate/scale_store.h"
+#include "methods/scale_store.h"
 
 #include "calibrate/tensor_file.h"
 
@@ -8,9 +8,9 @@ bool ScaleStore::takes(const Job& job) {
   return has_free_scales(*job.layer.scheme) && job.layer.scheme->bits <= 4;
 }
 
-ScaleStore::ScaleStore(const Model& model, const std::vector<Jobs>& blocks)
+ScaleStore::ScaleStore(const Model& model, const std::vector<BlockJobs>& blocks)
     : device_(model.device()) {
-  for (const Jobs& jobs : blocks) {
+  for (const BlockJobs& jobs : blocks) {
     auto& of_block = offsets_.emplace_back();
     for (const auto& [module, job] : jobs) {
       if (!takes(*job)) continue;

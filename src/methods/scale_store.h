@@ -8,8 +8,6 @@ namespace bitpress {
 // what stays as a method left it, and one for the state that each step changes.
 class ScaleStore {
  public:
-  using Jobs = std::map<std::string, const Job*>;  // by name within the block
-
   // A layer on the device.
   struct Loaded {
     enum Field {
@@ -33,7 +31,7 @@ class ScaleStore {
   // Wider layers lose too little to be worth the steps, and run with the source's weights.
   static bool takes(const Job& job);
 
-  ScaleStore(const Model& model, const std::vector<Jobs>& blocks);
+  ScaleStore(const Model& model, const std::vector<BlockJobs>& blocks);
 
   bool is_empty() const { return fixed_bytes_ == 0; }
   uint64_t fixed_bytes() const { return fixed_bytes_; }

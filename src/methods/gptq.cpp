@@ -2,9 +2,9 @@
 
 #include "calibrate/algebra.h"
 #include "calibrate/codes.h"
-#include "calibrate/layer_fit.h"
-#include "calibrate/methods.h"
 #include "codecs/cast.h"
+#include "methods/layer_fit.h"
+#include "methods/methods.h"
 #include "stream/sparse_strip.h"
 
 namespace bitpress {
@@ -44,9 +44,14 @@ void round_each_layer(Block& block, Statistics statistics) {
 
 }  // namespace
 
-void gptq(Block& block, const Calibration& /*settings*/) {
-  round_each_layer(block, Statistics::Drifts);
-}
+const Method kGptq{
+    .command = "quantize",
+    .name = "gptq",
+    .needs = Method::Needs::Hessians,
+    .stand_in = &kSearch,
+    .fit = [](Block& block,
+              const Calibration& /*settings*/) { round_each_layer(block, Statistics::CrossTerms); },
+    .footprint = {.weight_copies = 2, .hessians = 3}};
 
 void uncorrected_gptq(Block& block) { round_each_layer(block, Statistics::Gram); }
 

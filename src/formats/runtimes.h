@@ -14,8 +14,7 @@ struct Loadability {
 };
 
 // Where a checkpoint with these layers loads. docs/runtimes.md has the rules' sources.
-// `missing` are the tensors that its config calls for in vain.
 Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
-                           const Json& config, const std::vector<std::string>& missing);
+                           const Json& config, const Family& family);
 
 }  // namespace bitpress

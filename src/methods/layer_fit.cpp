@@ -1,4 +1,4 @@
-#include "calibrate/layer_fit.h"
+#include "methods/layer_fit.h"
 
 #include <algorithm>
 #include <array>
@@ -87,9 +87,9 @@ void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, c
         target.fallback = "its inputs' Hessian is singular, even with damping";
         continue;
       }
-      const Tensor wanted = statistics.drifts.empty()
+      const Tensor wanted = statistics.cross_terms.empty()
                                 ? target.source
-                                : hessian->corrected(target.source, statistics.drifts[i]);
+                                : hessian->corrected(target.source, statistics.cross_terms[i]);
       const Tensor pruned = target.has_zeros ? target.source : Tensor();
       block.keep(module, fit_layer(block, module, wanted, pruned,
                                    [&](const Tensor& rows, const Tensor& zeros) {

@@ -1,4 +1,4 @@
-#include "calibrate/tuning.h"
+#include "methods/tuning.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,12 +1,14 @@
-#include "calibrate/distiller.h"
+#include "methods/distiller.h"
 
 #include <limits>
 
+#include "base/error.h"
 #include "base/run.h"
 #include "calibrate/codes.h"
 #include "calibrate/divergence.h"
 #include "calibrate/tensor_file.h"
-#include "calibrate/tuning.h"
+#include "methods/scale_store.h"
+#include "methods/tuning.h"
 
 namespace bitpress {
 namespace {
@@ -23,7 +25,27 @@ constexpr const char* kStateFile = "distil-state.bin";
 constexpr const char* kNextStateFile = "distil-state.next";
 constexpr const char* kActivationsFile = "distil-inputs.f32";
 
-}  // namespace
+class Distiller : public FinalStage {
+ public:
+  Distiller(const Model& model, ScaleStore store, const CalibrationSet& sample)
+      : model_(model), store_(std::move(store)), sample_(sample) {}
+
+  std::string_view activity() const override { return "distilling"; }
+  uint64_t disk_bytes() const override;
+  void start(const fs::path& folder, uint64_t seed, const RunOptions& run) const override;
+  void keep(const Block& block, const fs::path& folder) const override;
+  // Writes the layers again if they now do better on windows that no step has seen.
+  void run(const PartialOutput& output, const RunOptions& run) const override;
+
+ private:
+  class Session;
+
+  Windows fresh_text(size_t count, uint64_t seed, RunOptions run) const;
+
+  const Model& model_;
+  ScaleStore store_;
+  const CalibrationSet& sample_;
+};
 
 // The passes of one run.
 class Distiller::Session {
@@ -102,12 +124,6 @@ class Distiller::Session {
   Meter& meter_;
 };
 
-Distiller::Distiller(const Model& model, const std::vector<ScaleStore::Jobs>& blocks,
-                     const CalibrationSet& sample)
-    : model_(model), store_(model, blocks), sample_(sample) {}
-
-bool Distiller::has_work() const { return !store_.is_empty() && sample_.shape().sequences > 1; }
-
 uint64_t Distiller::disk_bytes() const {
   const HiddenStates::Shape& shape = sample_.shape();
   return store_.fixed_bytes() + 2 * store_.state_bytes() +
@@ -185,6 +201,15 @@ void Distiller::run(const PartialOutput& output, const RunOptions& run) const {
     gain += session.forward(unseen, nullptr).kl - session.forward(unseen, &tuned).kl;
   }
   if (gain > 0) session.write(tuned, output);
+}
+
+}  // namespace
+
+std::unique_ptr<FinalStage> make_distiller(const Model& model, const std::vector<BlockJobs>& blocks,
+                                           const CalibrationSet& sample) {
+  ScaleStore store(model, blocks);
+  if (!model.has_head() || store.is_empty() || sample.shape().sequences < 2) return nullptr;
+  return std::make_unique<Distiller>(model, std::move(store), sample);
 }
 
 }  // namespace bitpress

@@ -1,4 +1,4 @@
-#include "plan/runtimes.h"
+#include "formats/runtimes.h"
 
 #include <algorithm>
 #include <set>
@@ -6,9 +6,7 @@
 #include "base/error.h"
 #include "families/family.h"
 #include "families/roles.h"
-#include "formats/compressed_tensors_config.h"
 #include "formats/manifest.h"
-#include "source/expected_tensors.h"
 
 namespace bitpress {
 namespace {
@@ -81,39 +79,15 @@ Support least_support(const Format* format, const std::vector<const Layer*>& lay
   return least;
 }
 
-bool is_expert(const Layer& layer) {
-  return !experts_of(layer.name).empty() && !layer.name.starts_with("mtp.");
-}
-
-// Of these families transformers reads only fused experts, unless auto-round replaces the modules.
 bool loses_experts(const Format* format, const std::vector<const Layer*>& layers,
-                   const Json& config) {
-  const Json& type = member(config, "model_type");
-  return (type == "qwen3_vl_moe" || type == "llama4" || type == "llama4_text") &&
-         (format == nullptr || (type == "qwen3_vl_moe" && format != &auto_round_format())) &&
-         std::any_of(layers.begin(), layers.end(), [](const Layer* layer) {
-           return is_expert(*layer) && layer->shape.size() == 2;
-         });
-}
-
-// What transformers cannot do with the layers together, though it takes each alone.
-std::string transformers_fault(const Format* format, const std::vector<const Layer*>& all_layers) {
-  std::set<std::string> schemes;
-  std::set<std::string> expert_schemes;
-  bool packed = false;
-  bool float_experts = false;
-  for (const Layer* layer : all_layers) {
-    float_experts |= !layer->scheme && is_expert(*layer) && layer->name.ends_with(".weight") &&
-                     layer->shape.size() == 2;
-    if (!layer->scheme) continue;
-    packed |= is_packed(*layer->scheme);
-    schemes.insert(scheme_name(*layer->scheme));
-    if (is_expert(*layer)) expert_schemes.insert(scheme_name(*layer->scheme));
-  }
-  if (format == &gptq_format() && schemes.size() > 1) return "it needs one scheme for all layers";
-  if (format != &compressed_tensors_format()) return "";
-  if (expert_schemes.size() > 1) return "it needs one scheme for all of a model's experts";
-  return packed && float_experts ? "it fails on experts in float beside packed layers" : "";
+                   const Family& family) {
+  using enum Family::SeparateExperts;
+  const bool loads = family.separate_experts == Load ||
+                     (format != nullptr && (family.separate_experts == LoadIfQuantized ||
+                                            format->traits().replaces_experts));
+  return !loads && std::any_of(layers.begin(), layers.end(), [](const Layer* layer) {
+    return is_expert(*layer) && layer->shape.size() == 2;
+  });
 }
 
 // Which smaller group would let more ranks share the model.
@@ -136,56 +110,31 @@ std::string advice_on_groups(const std::vector<const Layer*>& layers, const Head
   return "";
 }
 
-// The fork slides every 8-bit layer of a compressed-tensors checkpoint, and compresses it at load.
-RuntimeSupport in_slidesparse_fork(const Format* format, const std::vector<const Layer*>& layers) {
-  RuntimeSupport fork{"SlideSparse's vLLM fork"};
-  for (const Layer* layer : layers) {
-    if (!layer->sparsity) {
-      fork.note = fmt::format("it needs every quantized layer slid, and {} is not", layer->name);
-    } else if (layer->sparsity->storage != Sparsity::Storage::Slid) {
-      fork.note = "it takes slid weights, not compressed ones";
-    } else if (format != &compressed_tensors_format() || !layer->scheme ||
-               layer->scheme->activations != Activations::PerToken) {
-      fork.note = "it needs --scheme W8A8 or FP8_DYNAMIC";
-    } else if (layer->rows % 32 != 0 || !experts_of(layer->name).empty()) {
-      fork.note = fmt::format("its kernels do not take {}", layer->name);
-    }
-    if (!fork.note.empty()) return fork;
-  }
-  return {fork.name,
-          true,
-          fmt::format("with USE_CUSPARSELT=1 and SPARSITY=2_{}", layers[0]->sparsity->run),
-          {1}};
-}
-
 }  // namespace
 
 Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
-                           const Json& config, const std::vector<std::string>& missing) {
-  if (!missing.empty()) {
-    const std::string note = describe_missing(missing);
-    return {{{"transformers", false, note}, {"vLLM", false, note}}};
-  }
+                           const Json& config, const Family& family) {
   std::vector<const Layer*> layers;
   std::copy_if(all_layers.begin(), all_layers.end(), std::back_inserter(layers),
                [](const Layer* layer) { return layer->is_encoded(); });
   if (std::any_of(layers.begin(), layers.end(),
                   [](const Layer* layer) { return layer->is_rearranged(); })) {
-    const std::string note = "it needs --skip-slide, or `bitpress dequantize`";
-    return {{{"transformers", false, note},
-             {"vLLM", false, note},
-             in_slidesparse_fork(format, layers)}};
+    const Format& overlay = slidesparse_format();
+    Loadability result{{{"transformers", false, overlay.in_transformers(*layers[0]).note},
+                        {"vLLM", false, overlay.in_vllm(*layers[0]).note}}};
+    std::ranges::copy(overlay.own_runtimes(format, layers), std::back_inserter(result.runtimes));
+    return result;
   }
   Support transformers = least_support(format, layers, &Format::in_transformers);
   Support vllm = least_support(format, layers, &Format::in_vllm);
-  if (std::string fault = transformers_fault(format, all_layers); !fault.empty())
+  if (std::string fault = format ? format->transformers_fault(all_layers) : ""; !fault.empty())
     transformers = {Level::No, std::move(fault)};
-  const bool misreads = loses_experts(format, all_layers, config);
+  const bool misreads = loses_experts(format, all_layers, family);
   if (misreads)
     transformers = {Level::No, "it fills this family's separate experts with random numbers"};
-  if (format != nullptr && format->traits().has_modules && manifest_in(config).is_null()) {
+  if (format != nullptr && format->traits().has_runtimes && manifest_in(config).is_null()) {
     transformers = {Level::No, "config.json lacks its quantization_config"};
-    if (format != &gptq_format()) vllm = transformers;
+    if (!format->traits().vllm_reads_side_file) vllm = transformers;
   }
   if (member(config, "model_type").is_null()) {
     transformers = vllm = {Level::No, "there is no config.json with a model_type"};
@@ -206,7 +155,7 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
                       {"vLLM", vllm.level != Level::No, vllm.note, sizes}}};
   if (misreads && format == nullptr)
     result.warning = "transformers will not load this: " + transformers.note;
-  if (vllm.level != Level::Yes && format != nullptr && format->traits().has_modules) {
+  if (vllm.level != Level::Yes && format != nullptr && format->traits().has_runtimes) {
     result.warning = fmt::format("vLLM {} load this: {}",
                                  vllm.level == Level::No ? "will not" : "may not", vllm.note);
     const Format& other = compressed_tensors_format();

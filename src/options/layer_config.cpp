@@ -2,7 +2,7 @@
 #include "base/regex.h"
 #include "base/strings.h"
 #include "base/text_file.h"
-#include "plan/request.h"
+#include "options/options.h"
 
 namespace bitpress {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/manifest.h"
-#include "plan/request.h"
+#include "options/options.h"
 
 namespace bitpress {
 namespace {
@@ -23,11 +23,11 @@ SparseSettings load_sparse_recipe(const fs::path& path) {
 
 }  // namespace
 
-SparseSettings read_request(const SparsifyOptions& options) {
+SparseRequest read_request(const SparsifyOptions& options) {
   SparseSettings settings;
   if (!options.recipe.empty()) settings = load_sparse_recipe(options.recipe);
   if (!options.pattern.empty()) settings.run = parse_pattern(options.pattern);
-  if (!options.method.empty()) settings.mode = lower(options.method);
+  if (!options.method.empty()) settings.mode = options.method;
   if (!options.scheme.empty()) settings.scheme = options.scheme;
   if (options.seed) settings.seed = static_cast<uint64_t>(*options.seed);
   settings.skip_prune |= options.skip_prune;
@@ -35,11 +35,13 @@ SparseSettings read_request(const SparsifyOptions& options) {
   settings.compress |= options.compress;
   settings.bitnet |= options.bitnet;
 
-  const std::string& mode = settings.mode;
-  if (const std::string fault = method_fault("sparsify", mode); !fault.empty())
-    fail_usage("{}{}", options.method.empty() ? options.recipe.string() + ": " : "", fault);
-  if (needs_data(mode) && (settings.skip_prune || settings.bitnet)) {
-    fail_usage("{} does not go with --skip-prune or --bitnet; use --method magnitude", mode);
+  const Method& method =
+      method_named("sparsify", settings.mode, options.method.empty() ? options.recipe : "");
+  settings.mode = method.name;
+  settings.records_seed = method.prune != nullptr || (method.needs_data() && settings.seed != 0);
+  if (method.needs_data() && (settings.skip_prune || settings.bitnet)) {
+    fail_usage("{} does not go with --skip-prune or --bitnet; use --method {}", method.name,
+               method.without_data().name);
   }
   if (!settings.scheme.empty()) {
     settings.scheme = scheme_name(parse_scheme(settings.scheme).scheme);
@@ -54,7 +56,9 @@ SparseSettings read_request(const SparsifyOptions& options) {
   if (settings.skip_prune && settings.skip_slide && !settings.compress) {
     fail_usage("--skip-prune with --skip-slide leaves nothing to do; drop one, or add --compress");
   }
-  return settings;
+  std::optional<Calibration> calibration = read_calibration(options, method);
+  if (calibration) calibration->seed = settings.seed;  // which may be a recipe's
+  return {settings, &method, calibration};
 }
 
 }  // namespace bitpress

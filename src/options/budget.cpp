@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "plan/request.h"
+#include "options/options.h"
 
 namespace bitpress {
 namespace {

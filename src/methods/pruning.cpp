@@ -3,8 +3,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "calibrate/layer_fit.h"
-#include "calibrate/methods.h"
+#include "methods/layer_fit.h"
+#include "methods/methods.h"
 #include "stream/sparse_strip.h"
 
 namespace bitpress {
@@ -44,8 +44,6 @@ void prune_in_order(Block& block, Statistics statistics) {
   fit_each_layer(block, statistics, Hessian::Order::AsStored, fit);
 }
 
-}  // namespace
-
 void wanda(Block& block, const Calibration& /*settings*/) {
   each_input(block, Statistics::Squares, [&](const InputStatistics& statistics) {
     const std::vector<float> squares = block.device().to_host(statistics.squares);
@@ -54,10 +52,24 @@ void wanda(Block& block, const Calibration& /*settings*/) {
   });
 }
 
-void sparsegpt(Block& block, const Calibration& /*settings*/) {
-  prune_in_order(block, Statistics::Gram);
-}
+}  // namespace
 
-void corrected_sparsegpt(Block& block) { prune_in_order(block, Statistics::Drifts); }
+const Method kWanda{.command = "sparsify",
+                    .name = "wanda",
+                    .needs = Method::Needs::Importance,
+                    .stand_in = &kMagnitude,
+                    .fit = wanda,
+                    .footprint = {.weight_copies = 2}};
+
+const Method kSparseGpt{
+    .command = "sparsify",
+    .name = "sparsegpt",
+    .needs = Method::Needs::Hessians,
+    .stand_in = &kMagnitude,
+    .fit = [](Block& block,
+              const Calibration& /*settings*/) { prune_in_order(block, Statistics::Gram); },
+    .footprint = {.weight_copies = 2, .hessians = 3}};
+
+void corrected_sparsegpt(Block& block) { prune_in_order(block, Statistics::CrossTerms); }
 
 }  // namespace bitpress

@@ -1,10 +1,11 @@
 // SignRound, as AutoRound runs it.
 
+#include <fmt/format.h>
 #include <cmath>
 
 #include "calibrate/codes.h"
-#include "calibrate/methods.h"
-#include "calibrate/tuning.h"
+#include "methods/methods.h"
+#include "methods/tuning.h"
 
 namespace bitpress {
 namespace {
@@ -63,8 +64,6 @@ class SignRounder {
   bool is_reached_ = false;
 };
 
-}  // namespace
-
 void signround(Block& block, const Calibration& settings) {
   std::vector<SignRounder> layers;
   layers.reserve(block.targets.size());
@@ -80,5 +79,24 @@ void signround(Block& block, const Calibration& settings) {
   }
   for (SignRounder& layer : layers) layer.finish();
 }
+
+std::string signround_fault(const Scheme& scheme) {
+  if (has_free_scales(scheme)) return "";
+  return fmt::format("signround cannot tune {}; use --method gptq", scheme_name(scheme));
+}
+
+}  // namespace
+
+const Method kSignRound{.command = "quantize",
+                        .name = "signround",
+                        .needs = Method::Needs::BlockGradients,
+                        .rounding = Rounding::Tuned,
+                        .scheme_fault = signround_fault,
+                        .stand_in = &kSearch,
+                        .fit = signround,
+                        .footprint = {.weight_copies = 5, .widest_copies = 6},
+                        .iters = 200,
+                        .batch = 8,
+                        .takes_lr = true};
 
 }  // namespace bitpress

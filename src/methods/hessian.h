@@ -7,14 +7,12 @@
 
 namespace bitpress {
 
-// The median of those above zero: a few channels can hold nearly all of the mean.
-float typical(std::vector<float> energies);
 // The indexes by their keys, equal ones staying as they are; and where in an order each index is.
 std::vector<int32_t> rising_order(const std::vector<float>& keys);
 std::vector<int32_t> places_in(const std::vector<int32_t>& order);
 
-// How a statistics's outputs suffer from errors in the weights: its damped Gram matrix, factored,
-// with the inputs in the order of a sweep.
+// GPTQ's H = X'X for the layers that read one input: damped, and factored with the columns in the
+// order of a sweep.
 class Hessian {
  public:
   // By energy, the sweep takes the strongest inputs first, while others can still make up for them.
@@ -29,7 +27,7 @@ class Hessian {
   const std::vector<int32_t>& order() const { return order_; }
 
   // The weight whose outputs on our inputs come nearest to the source's.
-  Tensor corrected(const Tensor& weight, const Tensor& drift) const;
+  Tensor corrected(const Tensor& weight, const Tensor& cross_term) const;
 
   // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
   // that they leave, which is zero wherever `pruned` is, if that is given.

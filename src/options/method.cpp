@@ -1,0 +1,87 @@
+#include "base/error.h"
+#include "base/strings.h"
+#include "methods/methods.h"
+#include "options/options.h"
+
+namespace bitpress {
+namespace {
+
+std::optional<int> choose_count(std::optional<int> flag, std::string_view name, const Json& recipe,
+                                std::string_view key) {
+  const std::optional<int64_t> value =
+      flag ? std::optional<int64_t>(flag) : int_member(recipe, key);
+  if (value && (*value < 1 || *value > 1 << 24))
+    fail_usage("{} must be a number from 1 to {}",
+               flag ? name : fmt::format("the recipe's \"{}\"", key), 1 << 24);
+  return value;
+}
+
+void refuse_idle_flags(const CalibratedOptions& options, const Method& method, bool runs_model) {
+  const auto refuse = [&](bool given, std::string_view flag, auto takes_it) {
+    if (!given || std::invoke(takes_it, method)) return;
+    std::string_view user;
+    for (const Method* other : all_methods())
+      user = std::invoke(takes_it, other) ? other->name : user;
+    fail_usage("the method {} has no use for {}; leave it out, or choose --method {}", method.name,
+               flag, user);
+  };
+  refuse(!runs_model && !options.calibration.empty(), "--calibration", &Method::needs_data);
+  refuse(!runs_model && options.samples, "--samples", &Method::needs_data);
+  refuse(!runs_model && options.context, "--context", &Method::needs_data);
+  refuse(options.batch.has_value(), "--batch", &Method::batch);
+  refuse(options.iters.has_value(), "--iters", &Method::iters);
+  refuse(options.lr.has_value(), "--lr", &Method::takes_lr);
+}
+
+}  // namespace
+
+const Method* method_of(const Recipe& recipe) {
+  if (!recipe.method.empty()) return find_method("quantize", lower(recipe.method));
+  for (const Method* method : all_methods()) {
+    if (recipe.rounding != Rounding::Unstated && method->rounding == recipe.rounding) return method;
+  }
+  return nullptr;
+}
+
+const Method& method_named(std::string_view command, std::string_view name,
+                           const std::filesystem::path& recipe) {
+  if (const Method* method = find_method(command, lower(name))) return *method;
+  std::vector<std::string_view> names[2];
+  for (const Method* known : all_methods()) {
+    if (known->command == command) names[known->needs_data() ? 1 : 0].push_back(known->name);
+  }
+  fail_usage("{}there is no method \"{}\"; use --method {}, or with data {}",
+             recipe.empty() ? "" : recipe.string() + ": ", lower(name), fmt::join(names[0], " or "),
+             fmt::join(names[1], " or "));
+}
+
+std::optional<Calibration> read_calibration(const CalibratedOptions& options, const Method& method,
+                                            const Json& recipe, bool measures_cache) {
+  const bool runs_model = method.needs_data() || measures_cache;
+  refuse_idle_flags(options, method, runs_model);
+  if (options.seed.value_or(0) < 0) fail_usage("--seed must not be negative");
+  if (!runs_model) return std::nullopt;
+
+  Calibration settings{.text = options.calibration,
+                       .samples = choose_count(options.samples, "--samples", recipe, "nsamples"),
+                       .context = choose_count(options.context, "--context", recipe, "seqlen"),
+                       .seed = static_cast<uint64_t>(
+                           options.seed ? *options.seed : int_member(recipe, "seed").value_or(0)),
+                       .on_gpu = options.device.starts_with("cuda")};
+  if (method.iters == 0) return settings;
+
+  const Json& tuning = int_member(recipe, "iters") == 0 ? Json() : recipe;  // 0 says "no tuning"
+  settings.iters = choose_count(options.iters, "--iters", tuning, "iters").value_or(method.iters);
+  settings.batch =
+      choose_count(options.batch, "--batch", recipe, "batch_size").value_or(method.batch);
+  if (!method.takes_lr) return settings;
+  settings.lr = options.lr ? options.lr : number_member(recipe, "lr");
+  if (!options.lr) settings.range_lr = number_member(recipe, "minmax_lr");
+  for (const std::optional<double>& rate : {settings.lr, settings.range_lr}) {
+    if (rate && !(*rate > 0 && *rate <= 1))
+      fail_usage("a learning rate must be above 0 and at most 1, not {}", *rate);
+  }
+  return settings;
+}
+
+}  // namespace bitpress

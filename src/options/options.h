@@ -1,0 +1,39 @@
+#pragma once
+
+#include "bitpress/compress.h"
+#include "plan/request.h"
+
+namespace bitpress {
+
+// These lay the options over the recipe over the defaults. They need no model, and what is wrong
+// whatever the model is a usage error.
+
+Request read_request(const QuantizeOptions& options);
+
+struct SparseRequest {
+  SparseSettings settings;
+  const Method* method = nullptr;
+  std::optional<Calibration> calibration;
+};
+
+SparseRequest read_request(const SparsifyOptions& options);
+
+// Null if the recipe names none that is known, and implies none.
+const Method* method_of(const Recipe& recipe);
+
+// An empty name gives the command's default. `recipe` is the file that gave the name, if one did.
+const Method& method_named(std::string_view command, std::string_view name,
+                           const std::filesystem::path& recipe);
+
+// Nothing for a run without data. `recipe` has AutoRound's settings, if any. A flag that the run
+// would ignore is refused.
+std::optional<Calibration> read_calibration(const CalibratedOptions& options, const Method& method,
+                                            const Json& recipe = {}, bool measures_cache = false);
+
+// Nothing without --avg-bits or --size. `request` must have its format.
+std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request);
+
+// Folds the flags into the recipe, and puts the entries of --layer-config before its rules.
+void add_layer_config(const std::string& argument, Request& request);
+
+}  // namespace bitpress

@@ -1,0 +1,77 @@
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/manifest.h"
+#include "options/options.h"
+
+namespace bitpress {
+namespace {
+
+// The first format that can be written and passes the test.
+const Format* first_format(const std::function<bool(const Format&)>& test) {
+  for (const Format* format : all_formats()) {
+    if (format->traits().writable && test(*format)) return format;
+  }
+  return nullptr;
+}
+
+const Format& format_for_cache() {
+  return *first_format([](const Format& format) { return format.traits().holds_cache_scales; });
+}
+
+const Format& choose_format(const QuantizeOptions& options, const Request& request) {
+  if (!options.format.empty()) return format_named(options.format);
+  if (const Format* of_recipe = request.recipe.format)
+    return of_recipe->traits().writable ? *of_recipe : compressed_tensors_format();
+  if (!options.kv_cache.empty()) return format_for_cache();
+  const Format* implied = first_format([&](const Format& format) {
+    return request.scheme && format.is_implied_by(request.scheme->scheme);
+  });
+  return implied != nullptr ? *implied : *all_formats()[0];
+}
+
+const Method& choose_method(const QuantizeOptions& options, const Request& request) {
+  if (!options.method.empty()) return method_named("quantize", options.method, {});
+  if (request.recipe_method != nullptr) return *request.recipe_method;
+  return method_named("quantize", request.recipe.method, options.recipe);
+}
+
+bool wants_fp8_kv_cache(const QuantizeOptions& options, const Request& request) {
+  const bool can = request.format->traits().holds_cache_scales;
+  if (options.kv_cache.empty()) return can && request.recipe.fp8_kv_cache;
+  if (lower(options.kv_cache) != "fp8") fail_usage("--kv-cache takes only fp8");
+  if (!can)
+    fail_usage("the {} format has no scales for the KV cache; use --format {}",
+               request.format->name(), format_for_cache().name());
+  return true;
+}
+
+}  // namespace
+
+Request read_request(const QuantizeOptions& options) {
+  Request request{.ignore = parse_patterns("--ignore", options.ignore),
+                  .include = parse_patterns("--include", options.include),
+                  .bits = options.bits,
+                  .group_size = options.group_size,
+                  .asym = options.asym};
+  if (!options.scheme.empty()) request.scheme = parse_scheme(options.scheme);
+  if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
+  request.format = &choose_format(options, request);
+  request.recipe_method = method_of(request.recipe);
+  request.method = &choose_method(options, request);
+  request.fp8_kv_cache = wants_fp8_kv_cache(options, request);
+  // A recipe's rates and iterations are those of its own method.
+  const Json& settings = request.method == request.recipe_method ? request.recipe.carried : Json();
+  request.calibration = read_calibration(options, *request.method, settings, request.fp8_kv_cache);
+  if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
+  if (request.recipe.format != request.format) request.recipe.carried = nullptr;
+  request.names_group_size = options.group_size ||
+                             (!options.recipe.empty() && request.recipe.names_group_size) ||
+                             (request.scheme && request.scheme->names_group_size);
+  request.quantize_adaln = options.quantize_adaln || request.recipe.quantize_adaln;
+  request.with_flags(request.recipe.scheme);
+  request.budget = read_budget(options, request);
+  if (!options.layer_config.empty()) add_layer_config(options.layer_config, request);
+  return request;
+}
+
+}  // namespace bitpress

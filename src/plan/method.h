@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "codecs/codec.h"
+#include "formats/recipe.h"
+
+namespace bitpress {
+
+class Block;
+class CalibrationSet;
+class FinalStage;
+class Model;
+class Source;
+class SparseRow;
+struct Calibration;
+struct Job;
+struct Layer;
+
+// What the work on a block holds at once, at the least.
+struct Footprint {
+  size_t tokens = 1;
+  size_t weight_copies = 1;
+  size_t widest_copies = 3;  // of the widest layer's outputs
+  size_t hessians = 0;       // of the widest layer's inputs
+};
+
+using BlockJobs = std::map<std::string, const Job*>;  // by module name within a block
+
+// A way to choose codes, or weights to prune. It knows no format and no file. methods/table.cpp
+// lists them all.
+struct Method {
+  enum class Needs : uint8_t { Nothing, Importance, Hessians, BlockGradients, ModelGradients };
+
+  std::string_view command, name;
+  Needs needs = Needs::Nothing;
+  Rounding rounding = Rounding::Unstated;                // what manifests say of it
+  std::string (*scheme_fault)(const Scheme&) = nullptr;  // a usage error's text, or empty
+
+  // Without data, on rows as they stream by.
+  Effort effort = Effort::Plain;
+  std::vector<float> (*importance)(const Source&, const Layer&) = nullptr;  // may give none
+  void (*prune)(SparseRow& row, uint64_t seed) = nullptr;                   // null: by magnitude
+
+  // With data. `fit` gives the block's targets their codes or pruned weights.
+  const Method* stand_in = nullptr;  // for the layers that data does not reach
+  void (*fit)(Block&, const Calibration&) = nullptr;
+  std::unique_ptr<FinalStage> (*final_stage)(const Model&, const std::vector<BlockJobs>&,
+                                             const CalibrationSet&) = nullptr;  // may give none
+  Footprint footprint;
+
+  // The defaults of --iters and --batch, or 0 if it does not take them.
+  int iters = 0;
+  int batch = 0;
+  bool takes_lr = false;
+
+  bool needs_data() const { return needs != Needs::Nothing; }
+  const Method& without_data() const { return stand_in != nullptr ? *stand_in : *this; }
+};
+
+}  // namespace bitpress
