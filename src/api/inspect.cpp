@@ -50,10 +50,12 @@ Inspection inspect_source(const Source& source) {
   std::stable_sort(result.groups.begin(), result.groups.end(),
                    [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
   result.bits_per_weight = counter.bits_per_weight();
-  result.runtimes = claims_for(source, source.manifest().format, layers,
-                               source.checkpoint().config(), missing_tensors(source))
-                        .runtimes;
-  if (const std::string fault = fault_of(source); !fault.empty()) {
+  const std::string fault = fault_of(source);
+  result.runtimes =
+      claims_for(source, source.manifest().format, layers, source.checkpoint().config(),
+                 fault.empty() ? missing_tensors(source) : std::vector<std::string>())
+          .runtimes;
+  if (!fault.empty()) {
     for (RuntimeSupport& runtime : result.runtimes) runtime = {runtime.name, false, fault};
   }
   return result;

@@ -73,7 +73,7 @@ void check_zero_points(const Weight& weight) {
 // A tensor to decode, and the source's numbers for it.
 struct Check {
   Matrix matrix;
-  std::optional<View> source;
+  std::optional<TensorView> source;
   double squared_error = 0;
   double squared_source = 0;
   double max_abs_error = 0;
@@ -120,7 +120,7 @@ void pair_with_source(std::vector<Check>& checks, const Source& model, const Sou
     if ((weight.scheme || weight.sparsity) &&
         (weight.transposed || (weight.sparsity && is_conv1d(weight.module(), model.family())))) {
       check.matrix = as_modules(weight, model).at(0);
-      check.source->transposed = !check.source->transposed;
+      check.source = check.source->transpose();
     }
   }
   if (!wanted.empty()) {
@@ -135,7 +135,7 @@ void check_pattern(const Weight& weight, const Source& model) {
   const Matrix matrix = as_modules(weight, model).at(0);
   const Layer& layer = matrix.layer;
   ViewReader reader;
-  reader.open(matrix.view, layer.cols, layer.rows);
+  reader.open(matrix.view, layer.rows);
   SparseRow values;
   values.reset(DType::F32, layer.cols, weight.sparsity->run);
   std::vector<float> unused(layer.cols);
@@ -168,8 +168,8 @@ void run_check(Check& check, const Tolerance& tolerance, Meter& meter) {
   if (check.source) rows_check.emplace(check.matrix, *check.source->weight, tolerance);
   ViewReader reader;
   ViewReader source_reader;
-  reader.open(check.matrix.view, layer.cols, layer.rows);
-  if (check.source) source_reader.open(*check.source, layer.cols, layer.rows);
+  reader.open(check.matrix.view, layer.rows);
+  if (check.source) source_reader.open(*check.source, layer.rows);
   for (size_t row = 0; row < layer.rows; row += kTileRows) {
     const size_t rows = std::min(kTileRows, layer.rows - row);
     const size_t count = rows * layer.cols;

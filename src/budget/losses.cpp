@@ -44,7 +44,7 @@ std::vector<double> relative_errors(const Job& job,
   for (size_t i = 0; i < taken; ++i) {
     const size_t first = (2 * i + 1) * tiles / (2 * taken) * kTileRows;
     const size_t rows = std::min(kTileRows, layer.rows - first);
-    reader.open(job.source, layer.cols, first + rows);
+    reader.open(job.source, first + rows);
     const float* values = reader.floats(first, rows);
     for (size_t k = 0; k < rows * layer.cols; ++k) squares += double{values[k]} * values[k];
     for (size_t s = 0; s < schemes.size(); ++s) {

@@ -64,17 +64,21 @@ Block::Block(const Model& model, size_t index, const BlockJobs& jobs,
   }
 
   std::map<std::shared_ptr<void>, size_t> inputs;
-  Var midpoint;
+  Var after_attention;
   const auto see = [&](const Pass::LayerInput& seen) {
     const size_t input = inputs.emplace(seen.input.value().owner, inputs.size()).first->second;
-    if (targets.contains(seen.module)) calls.push_back({seen.module, input, !midpoint});
+    if (targets.contains(seen.module)) calls.push_back({seen.module, input, !after_attention});
+    return true;
   };
   Ops ops(shape_device());
   Weights outline = model.outline(index);
-  model.run_block(
-      index,
-      {.ops = ops, .weights = outline, .batch = {1, 1}, .observer = see, .midpoint = &midpoint},
-      shape_device().allocate(1, model.hidden()));
+  model.run_block(index,
+                  {.ops = ops,
+                   .weights = outline,
+                   .batch = {1, 1},
+                   .observer = see,
+                   .after_attention = &after_attention},
+                  shape_device().allocate(1, model.hidden()));
 }
 
 Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From from,
@@ -82,8 +86,8 @@ Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From fro
   if (on_batch) on_batch();
   Pass pass{
       ops, side.weights, {sequences.size(), wanted.shape().length}, nullptr, std::move(observer)};
-  if (from == From::Midpoint && wanted.shape().resident)
-    pass.midpoint = &side.midpoints[sequences[0]];
+  if (from == From::AfterAttention && wanted.shape().resident)
+    pass.after_attention = &side.after_attention[sequences[0]];
   return model.run_block(index, std::move(pass), side.inputs.get(sequences));
 }
 
@@ -92,8 +96,8 @@ void Block::use(const std::string& module, const Var& weight) {
   linear.weight = weight;
   linear.scheme = targets.at(module).job->layer.scheme;
   linear.input_scale = 0;
-  if (std::ranges::find(calls, module, &LayerCall::module)->is_in_first_half)
-    ours.midpoints.clear();
+  if (std::ranges::find(calls, module, &LayerCall::module)->is_in_attention)
+    ours.after_attention.clear();
 }
 
 void Block::keep(const std::string& module, Fitted fitted) {

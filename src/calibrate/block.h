@@ -47,17 +47,20 @@ class Block {
   struct Side {
     const HiddenStates& inputs;
     Weights weights;
-    std::map<size_t, Var> midpoints;  // of batches_of(), by their first sequence, if there is room
+    // If memory allows, each batch's residual stream after attention, by the batch's first
+    // sequence.
+    std::map<size_t, Var> after_attention;
   };
 
-  // Where a run may start. Only the batches of batches_of() have midpoints.
-  enum class From { Start, Midpoint };
+  // A run from AfterAttention skips that half where the side has its result, and else saves it. Its
+  // sequences must be one of batches_of(), as the first of them is the key.
+  enum class From { Start, AfterAttention };
 
   // A linear layer as the block reaches it.
   struct LayerCall {
     std::string module;
     size_t input;  // the same number for layers that read the same one
-    bool is_in_first_half;
+    bool is_in_attention;
   };
 
   // `jobs` are by module name within the block.

@@ -22,7 +22,7 @@ void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
              const Pass::Observer& observer = {}) {
   Ops ops(block.device(), Precision::Fast);
   for (const std::vector<size_t>& batch : batches_of(outputs.shape())) {
-    const Var states = block.run(side, ops, batch, Block::From::Midpoint, observer);
+    const Var states = block.run(side, ops, batch, Block::From::AfterAttention, observer);
     outputs.put(batch[0], checked_states(block.model, block.index, states.value()));
   }
   outputs.file().sync();
@@ -164,8 +164,10 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
 
   std::map<std::string, float> largest;
   run_all(block, block.source, wanted, [&](const Pass::LayerInput& seen) {
-    if (!cache_scales_[index].contains(seen.module)) return;
-    largest[seen.module] = std::max(largest[seen.module], largest_in(*device_, seen.input.value()));
+    if (cache_scales_[index].contains(seen.module))
+      largest[seen.module] =
+          std::max(largest[seen.module], largest_in(*device_, seen.input.value()));
+    return true;
   });
 
   for (const auto& [name, job] : cache_scales_[index])

@@ -18,7 +18,7 @@ class HiddenStates {
     bool resident = false;
 
     uint64_t sequence_bytes() const { return length * hidden * sizeof(float); }
-    // Each side of a block has inputs, midpoints and outputs.
+    // Each side of a block has its inputs, its states after attention, and its outputs.
     uint64_t working_bytes() const { return 6 * sequences * sequence_bytes(); }
   };
 

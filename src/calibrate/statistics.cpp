@@ -8,14 +8,14 @@
 namespace bitpress {
 namespace {
 
-// A statistics while its sums grow.
+// One input's statistics while their sums grow.
 class Accumulator {
  public:
   Accumulator(Block& block, Statistics wanted, const Block::LayerCall& call)
       : block_(&block),
         wanted_(wanted),
         sums_{{call.module}},
-        is_in_first_half_(call.is_in_first_half) {
+        is_in_attention_(call.is_in_attention) {
     if (is_expert() && wanted == Statistics::CrossTerms) wanted_ = Statistics::Gram;
   }
 
@@ -23,7 +23,7 @@ class Accumulator {
   const std::string& first_module() const { return sums_.modules[0]; }
   bool is_expert() const { return contains(first_module(), ".experts."); }
   bool wants_source() const { return wanted_ == Statistics::CrossTerms; }
-  bool is_in_first_half() const { return is_in_first_half_; }
+  bool is_in_attention() const { return is_in_attention_; }
   bool is_reached() const { return sums_.tokens != 0; }
 
   void see_source(const Pass::LayerInput& seen) {
@@ -85,7 +85,7 @@ class Accumulator {
   Block* block_;
   Statistics wanted_;
   InputStatistics sums_;
-  bool is_in_first_half_;
+  bool is_in_attention_;
   Tensor source_input_, source_residual_;
   Tensor input_cross_term_;
 };
@@ -105,23 +105,18 @@ std::vector<Accumulator> find_inputs(Block& block, Statistics wanted) {
   return accumulators;
 }
 
-// Runs one side only as far as the last of the sites.
+// Runs one side only as far as the last of these inputs.
 void show(Block& block, Block::Side& side, std::span<const size_t> batch,
           std::span<Accumulator> accumulators, void (Accumulator::*see)(const Pass::LayerInput&)) {
-  struct SeenAll {};
   Ops ops(block.device(), Precision::Fast);
-  try {
-    const auto from =
-        accumulators[0].is_in_first_half() ? Block::From::Start : Block::From::Midpoint;
-    block.run(side, ops, batch, from, [&](const Pass::LayerInput& seen) {
-      const auto sums = std::ranges::find(accumulators, seen.module, &Accumulator::first_module);
-      if (sums == accumulators.end()) return;
-      (*sums.*see)(seen);
-      if (sums + 1 == accumulators.end()) throw SeenAll{};
-    });
-  } catch (const SeenAll&) {
-    return;
-  }
+  const auto from =
+      accumulators[0].is_in_attention() ? Block::From::Start : Block::From::AfterAttention;
+  block.run(side, ops, batch, from, [&](const Pass::LayerInput& seen) {
+    const auto sums = std::ranges::find(accumulators, seen.module, &Accumulator::first_module);
+    if (sums == accumulators.end()) return true;
+    (*sums.*see)(seen);
+    return sums + 1 != accumulators.end();
+  });
 }
 
 }  // namespace

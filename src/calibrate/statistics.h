@@ -6,15 +6,15 @@
 
 namespace bitpress {
 
-// Layers that read the same input, and sums over the tokens that they read. X is that input on our
-// side, a row for each token.
+// Layers that read the same input, and sums over the tokens that they read. X is that input in the
+// compressed model, a row for each token.
 struct InputStatistics {
   std::vector<std::string> modules;  // those that are targets
   size_t tokens = 0;
   Tensor squares;  // [1, inputs]: the diagonal of X'X
   Tensor gram;     // X'X
-  // For each module, X' times what its output lacks of the source's: [inputs, outputs]. Empty for
-  // experts, which get other tokens on the two sides.
+  // For each module, X'D, where D is the source's output less the module's on our side: [inputs,
+  // outputs]. Empty for experts, which get other tokens on the two sides.
   std::vector<Tensor> cross_terms;
 };
 
@@ -24,7 +24,7 @@ enum class Statistics {
   CrossTerms,  // and the Gram matrix, after `fit` has been called for the block's earlier layers
 };
 
-// Calls `fit` for each statistics that text reaches.
+// Calls `fit` for each input that text reaches.
 void each_input(Block& block, Statistics wanted,
                 const std::function<void(const InputStatistics&)>& fit);
 

@@ -34,29 +34,35 @@ Var apply(Ops& ops, const Linear& linear, const Var& x) {
   return ops.linear(lifted, linear.weight, linear.bias);
 }
 
-Var Pass::first_half(const std::function<Var()>& compute) const {
-  if (midpoint == nullptr) return compute();
-  if (!*midpoint) *midpoint = compute();
-  return *midpoint;
+Var Pass::attention_half(const std::function<Var()>& compute) const {
+  if (after_attention != nullptr && *after_attention) return *after_attention;
+  Var result = compute();
+  if (after_attention != nullptr && !is_stopped) *after_attention = result;
+  return result;
+}
+
+void Pass::show(const LayerInput& input) {
+  if (!observer || is_stopped || observer(input)) return;
+  is_stopped = true;
+  ops.move_to(shape_device());
 }
 
 Var Pass::linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to) {
-  if (observer) observer({module, x, added_to});
+  show({module, x, added_to});
   const Var output = apply(ops, weights.linear(module, outputs, x.cols()), x);
   return tap ? tap(module, output) : output;
 }
 
-Var Pass::norm(const std::string& module, const Var& x, NormStyle style, size_t width) {
+Var Pass::norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width) {
   if (width == 0) width = x.cols();
-  return ops.normalize(x, weights.vector(module + ".weight", width, style.offset),
-                       style.kind.centered ? weights.vector(module + ".bias", width) : Tensor(),
-                       style.kind);
+  return ops.normalize(x, weights.vector(module + ".weight", width, offset),
+                       kind.centered ? weights.vector(module + ".bias", width) : Tensor(), kind);
 }
 
 Var Pass::attend(const std::string& module, const Var& q, Var k, Var v, Attention how) {
   Device& device = ops.device();
   const auto cached = [&](const std::string& scale, Var x, Tensor BlockMemory::*member) {
-    if (observer) observer({scale, x});
+    show({scale, x});
     if (weights.has(scale)) {  // the runtime's cache holds FP8
       x = ops.round_activations(x, x.cols(), true, weights.scalar(scale));
     }

@@ -29,11 +29,6 @@ struct BlockMemory {
   }
 };
 
-struct NormStyle {
-  NormKind kind;
-  float offset = 0;  // added to the stored gain
-};
-
 // One batch's way through one block: the ops, with the block's weights found by name.
 class Pass {
  public:
@@ -44,7 +39,8 @@ class Pass {
     const Var& input;
     Var residual;  // what the layer's output is added to as it is, if anything
   };
-  using Observer = std::function<void(const LayerInput&)>;
+  // It returns whether the pass is to go on. If not, the rest does no work, and gives no data.
+  using Observer = std::function<bool(const LayerInput&)>;
 
   Ops& ops;
   Weights& weights;
@@ -53,19 +49,21 @@ class Pass {
   Observer observer;
   // May replace each linear layer's output.
   std::function<Var(const std::string& module, const Var& output)> tap;
-  // If set, it keeps the state between the block's two halves, or supplies one that it has kept.
-  Var* midpoint = nullptr;
-  Var residual;  // what the running half of the block is added to as it is, if anything
+  // If set, it caches the residual stream after attention, so that a later pass can start there.
+  Var* after_attention = nullptr;
+  bool is_stopped = false;
 
-  Var first_half(const std::function<Var()>& compute) const;
+  Var attention_half(const std::function<Var()>& compute) const;
   Var linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to = {});
-  // Of each run of `width` columns; 0 is the whole row.
-  Var norm(const std::string& module, const Var& x, NormStyle style, size_t width = 0);
+  // `offset` is added to the gains. Of each run of `width` columns; 0 is the whole row.
+  Var norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width);
   // `how` gives the head size, the scale and the window.
   Var attend(const std::string& module, const Var& q, Var k, Var v, Attention how);
   Var convolve(const std::string& module, const Var& x, size_t width);
   // Zeros, or what earlier batches left: [sequences x rows, cols].
   Tensor delta_memory(size_t rows, size_t cols);
+
+  void show(const LayerInput& input);  // to the observer
 };
 
 Var apply(Ops& ops, const Linear& linear, const Var& x);

@@ -55,7 +55,7 @@ SlidCodes read_slid_codes(const Matrix& matrix, size_t first_row, size_t rows) {
   SparseRow row;
   row.reset(slid.fp8 ? DType::F8E4M3 : DType::I8, stored.cols, slid.run);
   ViewReader reader;
-  reader.open(matrix.view, stored.cols, first_row + rows);
+  reader.open(matrix.view, first_row + rows);
   for (size_t done = 0; done < rows; done += kTileRows) {
     const Tile& tile = reader.codes(first_row + done, std::min(kTileRows, rows - done));
     for (size_t r = 0; r < tile.rows; ++r) {
@@ -119,7 +119,7 @@ Tensor load_rows(Device& device, const Matrix& matrix, size_t first_row, size_t 
   Tensor tensor = device.allocate(rows, matrix.layer.cols);
   if (!device.computes()) return tensor;
   ViewReader reader;
-  reader.open(matrix.view, tensor.cols, first_row + rows);
+  reader.open(matrix.view, first_row + rows);
   for (size_t done = 0; done < rows; done += kTileRows) {
     const size_t count = std::min(kTileRows, rows - done);
     device.upload(reader.floats(first_row + done, count), tensor.row_range(done, count));
@@ -136,7 +136,7 @@ Tensor load_rows(Device& device, const Matrix& matrix, std::span<const int32_t> 
 
   std::vector<float> values(rows.size() * cols);
   ViewReader reader;
-  reader.open(matrix.view, cols, matrix.layer.rows);
+  reader.open(matrix.view, matrix.layer.rows);
   const float* tile = nullptr;
   size_t first = 0;
   for (const size_t i : order) {

@@ -9,37 +9,24 @@
 namespace bitpress {
 namespace {
 
-struct Maker {
-  std::string_view model_type;  // a multimodal model's text side may add "_text"
-  std::unique_ptr<Architecture> (*make)(Config&, std::string_view);
-};
-
-constexpr Maker kMakers[] = {
-    {"llama", make_llama},         {"mistral", make_llama},      {"smollm3", make_llama},
-    {"qwen2", make_llama},         {"qwen3", make_qwen3},        {"qwen3_moe", make_qwen3},
-    {"qwen3_vl", make_qwen3},      {"qwen3_vl_moe", make_qwen3}, {"qwen3_5", make_qwen3_5},
-    {"qwen3_5_moe", make_qwen3_5}, {"gemma3", make_gemma3},      {"gpt2", make_gpt2}};
-
-std::unique_ptr<Architecture> architecture_of(const Source& source) {
+DecoderOptions runnable_decoder(const Source& source) {
   const fs::path file = source.checkpoint().location().folder() / "config.json";
   const Json& json = source.checkpoint().config();
   if (json.is_null()) fail_file(file, "is missing, and the model cannot be run without it");
-  std::string_view type = source.family().model_type;
-  if (type.ends_with("_text")) type.remove_suffix(5);
-  std::vector<std::string> known;
-  for (const Maker& maker : kMakers) {
-    known.emplace_back(maker.model_type);
-    if (maker.model_type != type) continue;
-    Config config(text_config(json), file);
-    std::unique_ptr<Architecture> architecture = maker.make(config, type);
-    config.refuse_unread();
-    return architecture;
+  if (source.family().options.empty()) {
+    std::vector<std::string_view> known;
+    for (const Family& family : all_families()) {
+      if (!family.options.empty()) known.push_back(family.types);
+    }
+    fail_file(file,
+              "cannot run a model whose \"model_type\" is {}: bitpress runs {}. Any other can be "
+              "compressed without data, and checked with `bitpress verify --against`",
+              show_json(member(json, "model_type")), fmt::join(known, ", "));
   }
-  Config(json, file)
-      .refuse("model_type",
-              fmt::format("bitpress runs {}. Any other can be compressed without data, and "
-                          "checked with `bitpress verify --against`",
-                          list_some(known, known.size())));
+  DecoderOptions decoder = read_decoder_options(source.family(), source.checkpoint());
+  if (!decoder.faults.first.empty())
+    fail_file(file, "cannot run a model whose {}", decoder.faults.first);
+  return decoder;
 }
 
 // Tensors that old files hold though they are no weights, and scales that are read elsewhere.
@@ -52,7 +39,7 @@ bool is_spare(const Weight& weight) {
 }  // namespace
 
 Model::Model(const Source& source, Device& device)
-    : catalog_(source), device_(device), architecture_(architecture_of(source)) {
+    : catalog_(source), device_(device), decoder_(runnable_decoder(source)) {
   find_ends();
   for (size_t block = 0; block < blocks(); ++block)
     outlines_.push_back(check_block(block, nullptr));
@@ -62,13 +49,13 @@ Model::Model(const Source& source, Device& device)
 }
 
 void Model::find_ends() {
-  const std::string embedding = architecture_->embedding + ".weight";
+  const std::string embedding = decoder_.embedding + ".weight";
   for (const Weight& weight : source().weights()) {
     if (weight.name.ends_with(embedding) && weight.role.tower == Role::Tower::Text)
       prefix_ = weight.name.substr(0, weight.name.size() - embedding.size());
   }
   embedding_ = &catalog_.require(prefix_ + embedding, 0, hidden());
-  if (const std::string& name = architecture_->position_embedding; !name.empty())
+  if (const std::string& name = decoder_.positions; !name.empty())
     positions_ = &catalog_.require(prefix_ + name + ".weight", longest_context(), hidden());
 
   std::string head = "language_model.lm_head.weight";
@@ -87,7 +74,7 @@ void Model::require_head(std::string_view advice) const {
 }
 
 Weights Model::weights_on(Device& device, size_t block) const {
-  return {catalog_, device, fmt::format("{}{}.{}.", prefix_, architecture_->block_list, block)};
+  return {catalog_, device, fmt::format("{}{}.{}.", prefix_, decoder_.blocks, block)};
 }
 
 Weights Model::check_block(size_t block, BlockMemory* memory) const {
@@ -99,7 +86,7 @@ Weights Model::check_block(size_t block, BlockMemory* memory) const {
 
 // A tensor that the pass does not use means a variant of the family that it does not know.
 void Model::refuse_unused_tensors() const {
-  const std::string list = prefix_ + architecture_->block_list + ".";
+  const std::string list = prefix_ + decoder_.blocks + ".";
   const Json& config = text_config(source().checkpoint().config());
   const auto refuse = [&](const Weight& weight) {
     fail_tensor(weight.path(), weight.name,
@@ -151,7 +138,7 @@ uint64_t Model::memory_bytes(size_t tokens) const {
 
 Tensor Model::embed(std::span<const int32_t> ids, const Batch& batch) const {
   Tensor x = load_rows(device_, *embedding_, ids);
-  if (const float scale = architecture_->embedding_scale; scale != 1)
+  if (const float scale = decoder_.embedding_scale; scale != 1)
     device_.run(x.rows, kernels::Combine{x, x, {}, scale});
   if (positions_ == nullptr) return x;
   std::vector<int32_t> places(ids.size());
@@ -163,7 +150,8 @@ Tensor Model::embed(std::span<const int32_t> ids, const Batch& batch) const {
 
 Var Model::finish(Ops& ops, const Var& x) const {
   Weights weights(catalog_, ops.device(), prefix_);
-  return Pass{ops, weights}.norm(architecture_->final_norm, x, architecture_->norm);
+  Pass pass{ops, weights};
+  return run_norm(pass, decoder_, decoder_.final_norm, x);
 }
 
 Linear Model::head(size_t slice) const {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "decoder/architecture.h"
+#include "decoder/decoder.h"
 #include "plan/method.h"
 
 namespace bitpress {
@@ -18,10 +18,10 @@ class Model {
 
   const Source& source() const { return catalog_.source(); }
   Device& device() const { return device_; }
-  size_t blocks() const { return architecture_->blocks; }
-  size_t hidden() const { return architecture_->hidden; }
+  size_t blocks() const { return decoder_.layers.size(); }
+  size_t hidden() const { return decoder_.hidden; }
   size_t vocabulary() const { return embedding_->layer.rows; }
-  size_t longest_context() const { return architecture_->longest_context; }
+  size_t longest_context() const { return decoder_.longest_context; }
 
   Tensor embed(std::span<const int32_t> ids, const Batch& batch) const;
 
@@ -30,7 +30,7 @@ class Model {
   // All of them, with shapes but no data.
   const Weights& outline(size_t block) const { return outlines_[block]; }
   Var run_block(size_t block, Pass pass, const Var& x) const {
-    return architecture_->block(pass, block, x);
+    return run_decoder_block(pass, decoder_, block, x);
   }
   // Fails if the device has no room for a block's work.
   void reserve(const Footprint& footprint, std::string_view advice) const;
@@ -58,7 +58,7 @@ class Model {
 
   Catalog catalog_;
   Device& device_;
-  std::unique_ptr<Architecture> architecture_;
+  DecoderOptions decoder_;
   std::string prefix_;
   const Matrix* embedding_ = nullptr;
   const Matrix* positions_ = nullptr;

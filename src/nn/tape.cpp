@@ -18,7 +18,7 @@ void Tape::backward(const Var& result, Tensor gradient) {
 
 void Tape::add_gradient(const Var& var, Tensor gradient) {
   if (!var.wants_gradient()) return;
-  if (*var.gradient_) return device_.add_to(gradient_to_add_to(var), gradient);
+  if (*var.gradient_) return device_->add_to(gradient_to_add_to(var), gradient);
   *var.gradient_ = std::move(gradient);
 }
 
@@ -26,9 +26,9 @@ Tensor Tape::gradient_to_add_to(const Var& var) {
   if (!var.wants_gradient()) return {};
   Tensor& gradient = *var.gradient_;
   if (!gradient) {
-    gradient = device_.filled(var.rows(), var.cols());
+    gradient = device_->filled(var.rows(), var.cols());
   } else if (gradient.owner.use_count() > 1) {  // a sum hands one tensor to both its terms
-    gradient = device_.copy_of(gradient);
+    gradient = device_->copy_of(gradient);
   }
   return gradient;
 }
@@ -36,8 +36,8 @@ Tensor Tape::gradient_to_add_to(const Var& var) {
 void Tape::add_product(const Var& var, Factor a, Factor b, Precision precision) {
   if (!var.wants_gradient()) return;
   const bool add = static_cast<bool>(*var.gradient_);
-  if (!add) *var.gradient_ = device_.like(var.value());
-  device_.multiply({gradient_to_add_to(var), a, b, add, 1, precision});
+  if (!add) *var.gradient_ = device_->like(var.value());
+  device_->multiply({gradient_to_add_to(var), a, b, add, 1, precision});
 }
 
 }  // namespace bitpress

@@ -39,9 +39,10 @@ class Tape {
  public:
   using Rule = std::function<void(const Tensor& upstream)>;
 
-  explicit Tape(Device& device) : device_(device) {}
+  explicit Tape(Device& device) : device_(&device) {}
   Tape(const Tape&) = delete;
-  Device& device() const { return device_; }
+  Device& device() const { return *device_; }
+  void move_to(Device& device) { device_ = &device; }
 
   // An op's result. `rule` adds to the gradients of its inputs.
   Var record(Tensor value, bool any_input_wants_gradient, Rule rule);
@@ -59,7 +60,7 @@ class Tape {
     Rule rule;
   };
 
-  Device& device_;
+  Device* device_;
   std::vector<Step> steps_;
 };
 

@@ -28,7 +28,7 @@ struct Job {
   };
   Action action = Action::Copy;
   Layer layer;
-  View source;
+  TensorView source;
   Role role;
   std::string reason;  // why it is not compressed
 

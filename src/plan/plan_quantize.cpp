@@ -65,7 +65,7 @@ void add_cache_scales(Plan& plan) {
       plan.jobs.push_back(
           {Job::Action::Measure,
            plain_layer({module.substr(0, module.rfind('.')) + leaf, weight.dtype, {1}}),
-           {&weight},
+           TensorView::of(weight),
            {Role::Kind::ActivationScale},
            "scale for an FP8 cache"});
     }

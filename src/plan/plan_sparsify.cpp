@@ -62,11 +62,8 @@ Request request_for(const Source& source, const SparseSettings& settings, const 
 // The job that leaves a weight's stored tensors as they are.
 Job as_stored(const Job& planned) {
   const Weight& weight = *planned.source.weight;
-  Job job{weight.layout ? Job::Action::Transfer : Job::Action::Copy,
-          weight,
-          {&weight},
-          weight.role,
-          planned.reason};
+  Job job{weight.layout ? Job::Action::Transfer : Job::Action::Copy, weight, TensorView::of(weight),
+          weight.role, planned.reason};
   job.layer.sparsity.reset();
   return job;
 }

@@ -34,8 +34,8 @@ struct Sums {
   void compare(const Matrix& ours, const Matrix& theirs) {
     const Layer& layer = ours.layer;
     ViewReader readers[2];
-    readers[0].open(ours.view, layer.cols, layer.rows);
-    readers[1].open(theirs.view, layer.cols, layer.rows);
+    readers[0].open(ours.view, layer.rows);
+    readers[1].open(theirs.view, layer.rows);
     for (size_t row = 0; row < layer.rows; row += kTileRows) {
       const size_t count = std::min(kTileRows, layer.rows - row);
       const float* a = readers[0].floats(row, count);

@@ -78,16 +78,16 @@ Rows WeightReader::numbers(size_t row, size_t count) {
   return {decoded_.data(), DType::F32, count, cols, cols * sizeof(float)};
 }
 
-void ViewReader::open(const View& view, size_t cols, size_t end_row) {
+void ViewReader::open(const TensorView& view, size_t end_row) {
   view_ = view;
-  cols_ = cols;
+  cols_ = view.cols();
   end_row_ = end_row;
   loaded_begin_ = loaded_end_ = 0;
-  reader_.open(*view.weight, view.first_row + (view.transposed ? cols : end_row));
+  reader_.open(*view.weight, view.stored_rows.first + (view.transposed ? cols_ : end_row));
 }
 
 Tile& ViewReader::codes(size_t row, size_t count) {
-  return reader_.codes(view_.first_row + row, count);
+  return reader_.codes(view_.stored_rows.first + row, count);
 }
 
 void ViewReader::load_transposed(size_t row, size_t count) {
@@ -99,10 +99,11 @@ void ViewReader::load_transposed(size_t row, size_t count) {
   transposed_.resize(rows * cols_);
   widened_.resize(kTileRows * rows);
   for (size_t k = 0; k < cols_; k += kTileRows) {
-    const Rows stored = reader_.numbers(view_.first_row + k, std::min(kTileRows, cols_ - k));
+    const Rows stored =
+        reader_.numbers(view_.stored_rows.first + k, std::min(kTileRows, cols_ - k));
     for (size_t r = 0; r < stored.rows; ++r) {
-      widen(stored.row(r) + (view_.first_col + row) * dtype_bytes(stored.dtype), stored.dtype,
-            &widened_[r * rows], rows);
+      widen(stored.row(r) + (view_.stored_cols.first + row) * dtype_bytes(stored.dtype),
+            stored.dtype, &widened_[r * rows], rows);
     }
     transpose_words(widened_.data(), rows * sizeof(float), &transposed_[k], cols_ * sizeof(float),
                     stored.rows, rows);
@@ -110,7 +111,7 @@ void ViewReader::load_transposed(size_t row, size_t count) {
 }
 
 Rows ViewReader::numbers(size_t row, size_t count) {
-  if (!view_.transposed) return reader_.numbers(view_.first_row + row, count);
+  if (!view_.transposed) return reader_.numbers(view_.stored_rows.first + row, count);
   load_transposed(row, count);
   return {&transposed_[(row - loaded_begin_) * cols_], DType::F32, count, cols_,
           cols_ * sizeof(float)};
@@ -135,7 +136,7 @@ std::vector<float> read_floats(const Matrix& matrix) {
   const Layer& layer = matrix.layer;
   std::vector<float> values(layer.rows * layer.cols);
   ViewReader reader;
-  reader.open(matrix.view, layer.cols, layer.rows);
+  reader.open(matrix.view, layer.rows);
   for (size_t row = 0; row < layer.rows; row += kTileRows) {
     const size_t count = std::min(kTileRows, layer.rows - row);
     std::copy_n(reader.floats(row, count), count * layer.cols, &values[row * layer.cols]);

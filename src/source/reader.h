@@ -35,14 +35,14 @@ class WeightReader {
   Buffer<float> decoded_;
 };
 
-// The same for a view, whose rows are `cols` wide.
+// The same for a view.
 class ViewReader {
  public:
-  void open(const View& view, size_t cols, size_t end_row);
+  void open(const TensorView& view, size_t end_row);
 
   // These two are not for a transposed view.
   const Strip& strip(size_t row, size_t count) {
-    return reader_.strip(view_.first_row + row, count);
+    return reader_.strip(view_.stored_rows.first + row, count);
   }
   Tile& codes(size_t row, size_t count);
   Rows numbers(size_t row, size_t count);
@@ -52,7 +52,7 @@ class ViewReader {
  private:
   void load_transposed(size_t row, size_t count);
 
-  View view_;
+  TensorView view_;
   size_t cols_ = 0;
   size_t end_row_ = 0;
   size_t loaded_begin_ = 0;

@@ -66,8 +66,9 @@ std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
   std::vector<Matrix> matrices;
   for (size_t expert = 0; expert < weight.shape[0]; ++expert) {
     for (size_t share = 0; share < shares; ++share) {
-      View view{&weight, expert * weight.shape[1], 0, transposed};
-      (transposed ? view.first_col : view.first_row) += share * outputs;
+      TensorView view =
+          TensorView::of(weight).slice_rows(expert * weight.shape[1], weight.shape[1]);
+      view = (transposed ? view.transpose() : view).slice_rows(share * outputs, outputs);
       matrices.push_back(
           {plain_layer({fmt::format("{}.{}.{}.weight", set, expert, fusion->modules[share]),
                         weight.dtype,
@@ -80,8 +81,16 @@ std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
 
 }  // namespace
 
+TensorView TensorView::slice_rows(size_t first, size_t count) const {
+  TensorView slice = *this;
+  Axis& axis = transposed ? slice.stored_cols : slice.stored_rows;
+  axis = {axis.first + first, count};
+  return slice;
+}
+
 Matrix as_tensor(const Weight& weight) {
-  return {plain_layer(weight), {&weight, 0, 0, weight.transposed}};
+  const TensorView stored = TensorView::of(weight);
+  return {plain_layer(weight), weight.transposed ? stored.transpose() : stored};
 }
 
 std::vector<Matrix> as_modules(const Weight& weight, const Source& source) {
@@ -90,7 +99,7 @@ std::vector<Matrix> as_modules(const Weight& weight, const Source& source) {
   if (weight.shape.size() == 2 && is_conv1d(weight.module(), source.family())) {
     std::swap(matrix.layer.rows, matrix.layer.cols);
     matrix.layer.transposed = true;
-    matrix.view.transposed = !matrix.view.transposed;
+    matrix.view = matrix.view.transpose();
   }
   return {matrix};
 }

@@ -7,18 +7,33 @@
 
 namespace bitpress {
 
-// A rectangle of a weight's stored matrix, from this corner on, read as it lies or transposed.
-struct View {
+// A matrix that is made on demand from a weight, however that is stored. Each operation gives
+// another view; a ViewReader gives its rows.
+struct TensorView {
+  struct Axis {
+    size_t first = 0;
+    size_t count = 0;
+  };
+
+  static TensorView of(const Weight& weight) {
+    return {&weight, {0, weight.rows}, {0, weight.cols}};
+  }
+
+  size_t rows() const { return (transposed ? stored_cols : stored_rows).count; }
+  size_t cols() const { return (transposed ? stored_rows : stored_cols).count; }
+
+  TensorView transpose() const { return {weight, stored_rows, stored_cols, !transposed}; }
+  TensorView slice_rows(size_t first, size_t count) const;
+
   const Weight* weight = nullptr;
-  size_t first_row = 0;
-  size_t first_col = 0;
+  Axis stored_rows, stored_cols;  // those of the weight's matrix that it takes
   bool transposed = false;
 };
 
 // A plain layer, and where its numbers come from.
 struct Matrix {
   Layer layer;
-  View view;
+  TensorView view;
 };
 
 // The weight as its own tensor, a row for each run of the last axis.

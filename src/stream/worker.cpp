@@ -52,7 +52,7 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
     importance_ = method_.importance(*plan_.source, layer);
   if (job.action == Job::Action::Ternarize) measure_mean(job);
   dense_fields_ = dense_fields_of(layer);
-  reader_.open(job.source, layer.cols, end);
+  reader_.open(job.source, end);
 
   for (size_t row = first_row; row < end; row += strip_rows) {
     const size_t count = std::min(strip_rows, end - row);
@@ -122,7 +122,7 @@ void Worker::recode(const Job& job, size_t row, size_t count) {
 
 void Worker::measure_mean(const Job& job) {
   const Layer& layer = job.layer;
-  reader_.open(job.source, layer.cols, layer.rows);
+  reader_.open(job.source, layer.rows);
   double sum = 0;
   for (size_t row = 0; row < layer.rows; row += kTileRows) {
     const size_t count = std::min(kTileRows, layer.rows - row);

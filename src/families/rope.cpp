@@ -1,4 +1,4 @@
-#include "decoder/rope.h"
+#include "families/rope.h"
 
 #include <algorithm>
 #include <cmath>
@@ -25,36 +25,34 @@ Rope::Rope(double theta, size_t channels) : frequencies_(channels / 2) {
     frequencies_[i] = 1 / std::pow(static_cast<float>(theta), static_cast<float>(2 * i) / channels);
 }
 
-Rope::Rope(Config& config, size_t head_size, Defaults defaults, std::string_view layer_type) {
+Rope::Rope(Config& config, size_t head_size, std::string_view layer_type) {
   const bool has_new = config.has("rope_parameters");
   Config all = config.section(config.has("rope_scaling") && !(has_new && !layer_type.empty())
                                   ? "rope_scaling"
                                   : "rope_parameters");
   Config options = !layer_type.empty() && all.has(layer_type) ? all.section(layer_type) : all;
-  const double theta = options.number("rope_theta", config.number("rope_theta", defaults.theta));
-  const double share = options.number("partial_rotary_factor",
-                                      config.number("partial_rotary_factor", defaults.share));
-  if (share > 1 || (share != 1 && defaults.share == 1)) {
-    (options.has("partial_rotary_factor") ? options : config)
-        .refuse("partial_rotary_factor", "this family turns all of a head's channels");
-  }
-  *this = Rope(theta, static_cast<size_t>(static_cast<double>(head_size) * share));
+  const double theta = options.number("rope_theta", config.number("rope_theta"));
+  const double share =
+      options.number("partial_rotary_factor", config.number("partial_rotary_factor", 1));
+  if (share > 1 || (share != 1 && !config.declares("partial_rotary_factor")))
+    options.refuse("partial_rotary_factor", "this family turns all of a head's channels");
+  *this = Rope(theta, static_cast<size_t>(static_cast<double>(head_size) * std::min(share, 1.0)));
   scale(options, theta, config.whole("max_position_embeddings").value_or(2048));
   // For text alone, the three axes of an image's positions are the same.
   options.has("mrope_section");
   options.has("mrope_interleaved");
-  options.refuse_unread(true);
+  options.refuse_unread();
 }
 
 void Rope::scale(Config& options, double theta, size_t longest) {
   const std::string type = options.word("rope_type", options.word("type", "default"));
   if (type == "default") return;
   if (type != "linear" && type != "llama3" && type != "yarn" && type != "dynamic") {
-    options.refuse(options.has("rope_type") ? "rope_type" : "type",
-                   "bitpress knows default, linear, dynamic, llama3 and yarn");
+    return options.refuse(options.has("rope_type") ? "rope_type" : "type",
+                          "bitpress knows default, linear, dynamic, llama3 and yarn");
   }
   const double factor = options.number("factor");
-  const double trained = options.tokens("original_max_position_embeddings", longest);
+  const double trained = options.whole("original_max_position_embeddings", 1).value_or(longest);
   if (type == "dynamic") return;  // it changes only past the longest context, which is refused
   if (type == "linear") return slow_down(frequencies_, factor, [](size_t /*i*/) { return 0; });
   if (type == "llama3") {
@@ -82,9 +80,9 @@ void Rope::scale(Config& options, double theta, size_t longest) {
   magnitude_ = options.number("attention_factor", 1 + 0.1 * std::log(std::max(factor, 1.0)));
 }
 
-Tensor Rope::table(Device& device, size_t first_position, size_t count) const {
+std::span<const float> Rope::table(size_t first_position, size_t count) const {
   const size_t half = frequencies_.size();
-  const size_t known = table_.size() / (2 * half);
+  const size_t known = table_.size() / std::max<size_t>(2 * half, 1);
   table_.resize(std::max(known, first_position + count) * 2 * half);
   for (size_t position = known; position < first_position + count; ++position) {
     for (size_t i = 0; i < half; ++i) {
@@ -93,9 +91,7 @@ Tensor Rope::table(Device& device, size_t first_position, size_t count) const {
       table_[position * 2 * half + half + i] = std::sin(angle) * magnitude_;
     }
   }
-  return device.from_host(
-      std::span<const float>(table_).subspan(first_position * 2 * half, count * 2 * half),
-      2 * half);
+  return std::span(table_).subspan(first_position * 2 * half, count * 2 * half);
 }
 
 }  // namespace bitpress
