@@ -1,4 +1,4 @@
-// bitpress._core: the program's command line, with Python's callbacks. _core.pyi has its types.
+// bitpress._core: the program's commands, with Python's callbacks. _core.pyi has its types.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
@@ -91,26 +91,55 @@ cli::Host hooks_of(nb::handle host) {
   return hooks;
 }
 
-std::vector<std::string> as_words(const std::vector<nb::bytes>& given) {
+// Names of files need not be UTF-8, so text comes as bytes.
+std::string as_string(nb::handle bytes) {
+  const auto text = nb::cast<nb::bytes>(bytes);
+  return {text.c_str(), text.size()};
+}
+
+std::vector<std::string> as_words(nb::handle list) {
   std::vector<std::string> words;
-  for (const nb::bytes& word : given) words.emplace_back(word.c_str(), word.size());
+  for (const nb::handle word : list) words.push_back(as_string(word));
   return words;
 }
 
-std::string call(const std::vector<nb::bytes>& given, nb::handle host,
-                 const std::optional<std::pair<std::string, uint64_t>>& task) {
-  const std::vector<std::string> words = as_words(given);
+cli::Value as_value(nb::handle value) {
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::list>(value)) return as_words(value);
+  return as_string(value);
+}
+
+using OptionalTask = std::optional<std::pair<std::string, uint64_t>>;
+
+cli::Host quiet_hooks_of(nb::handle host, const OptionalTask& task) {
   cli::Host hooks = hooks_of(host);
   hooks.run.on_progress = reporting_to(host);
   hooks.run.on_warning = [host](const std::string& message) {
     in_python([&] { host.attr("on_warning")(as_message(message)); });
   };
   if (task) hooks.task = {task->first, task->second};
-  const nb::gil_scoped_release unlock;
-  return dump_json(cli::call_program(words, hooks));
+  return hooks;
 }
 
-int run(const std::vector<nb::bytes>& given, nb::handle host) {
+std::string call(const std::string& command, const nb::dict& given, nb::handle host,
+                 const OptionalTask& task) {
+  std::map<std::string, cli::Value> options;
+  for (const auto [name, value] : given) options[nb::cast<std::string>(name)] = as_value(value);
+  const cli::Host hooks = quiet_hooks_of(host, task);
+  const nb::gil_scoped_release unlock;
+  return dump_json(cli::call_command(command, options, hooks));
+}
+
+void run_task(nb::handle given, nb::handle host, const OptionalTask& task) {
+  const std::vector<std::string> words = as_words(given);
+  const cli::Host hooks = quiet_hooks_of(host, task);
+  const nb::gil_scoped_release unlock;
+  cli::call_program(words, hooks);
+}
+
+int run(nb::handle given, nb::handle host) {
   const std::vector<std::string> words = as_words(given);
   const cli::Host hooks = hooks_of(host);
   const nb::gil_scoped_release unlock;
@@ -134,6 +163,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   module.attr("version") = version();
-  module.def("call", call, nb::arg("words"), nb::arg("host"), nb::arg("task").none());
+  module.def("call", call, nb::arg("command"), nb::arg("options"), nb::arg("host"),
+             nb::arg("task").none());
+  module.def("run_task", run_task);
   module.def("run", run);
 }

@@ -1,5 +1,6 @@
 """The `bitpress` command."""
 
+import os
 import signal
 import sys
 
@@ -9,8 +10,8 @@ from bitpress._host import Host
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # as in the bare program
-    host = Host(sys.argv[1:])
-    sys.exit(_core.run(host.encoded_words(), host))
+    words = [os.fsencode(word) for word in sys.argv[1:]]
+    sys.exit(_core.run(words, Host(words)))
 
 
 if __name__ == "__main__":

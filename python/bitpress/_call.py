@@ -13,13 +13,14 @@ from typing import Any
 from bitpress import _core
 from bitpress._errors import BitpressWarning
 from bitpress._host import Host
-from bitpress._keywords import as_flags
+from bitpress._keywords import Value, as_value
 from bitpress.results import Progress
 
 
 class Call(Host):
-    def __init__(self, words: list[str]) -> None:
-        super().__init__(words)
+    def __init__(self, command: str, options: dict[str, Value]) -> None:
+        super().__init__((command, options))
+        self._command, self._options = command, options
         self._events: queue.SimpleQueue[Progress | str | None] = queue.SimpleQueue()
 
     def on_progress(self, stage: str, done: int, total: int, unit: str) -> None:
@@ -31,16 +32,12 @@ class Call(Host):
     def on_warning(self, message: str) -> None:
         self._events.put(message)
 
-    def run(
-        self,
-        show: Callable[[Progress], None] | None,
-        task: tuple[str, int] | None = None,
-    ) -> Any:
+    def run(self, show: Callable[[Progress], None] | None) -> Any:
         result: Future[str] = Future()
 
         def work() -> None:
             try:
-                result.set_result(_core.call(self.encoded_words(), self, task))
+                result.set_result(_core.call(self._command, self._options, self, None))
             except BaseException as error:
                 result.set_exception(error)
             self._events.put(None)
@@ -52,7 +49,7 @@ class Call(Host):
                 if isinstance(event, Progress):
                     if show:
                         show(event)
-                elif task is None:  # the driver has given a task's warnings already
+                else:
                     warnings.warn(event, BitpressWarning, stacklevel=4)
         finally:
             self.stopping.set()
@@ -101,9 +98,8 @@ def call(command: str, model: str | os.PathLike[str], keywords: Mapping[str, Any
     """Gives the command's JSON result."""
     flags = dict(keywords)
     quiet, on_progress = flags.pop("quiet", False), flags.pop("on_progress", None)
-    words = [command, *(word for item in flags.items() for word in as_flags(*item))]
-    name = os.fspath(model)
-    job = Call([*words, "./" + name if name.startswith("-") else name])
+    options = {name: as_value(name, value) for name, value in flags.items() if value is not None}
+    job = Call(command, options | {"model": os.fsencode(model)})
     if flags.get("ray"):
         job.join_cluster(flags["ray"])  # on this thread, where Ctrl-C reaches it
     bars = Bars()

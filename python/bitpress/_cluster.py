@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 import ray
 
-from bitpress._call import Call
 from bitpress._errors import Error, UsageError
 
 RETRIES = 5  # for a worker that dies; an error of the work itself would only come again
@@ -39,9 +38,11 @@ def join(address: str) -> None:
     _joined[:] = [ray.get_runtime_context().gcs_address, address]
 
 
-def _write_file(words: list[str], folder: str, task: tuple[str, int]) -> None:
+def _write_file(
+    run_task: Callable[[tuple[str, int]], None], folder: str, task: tuple[str, int]
+) -> None:
     with contextlib.chdir(folder) if os.path.isdir(folder) else contextlib.nullcontext():
-        Call(words).run(None, task)
+        run_task(task)
 
 
 def _cores_for_a_task() -> int:
@@ -50,13 +51,13 @@ def _cores_for_a_task() -> int:
 
 
 def distribute(
-    words: list[str],
+    run_task: Callable[[tuple[str, int]], None],
     tasks: list[tuple[str, int]],
     finished: Callable[[int], None],
     stopping: threading.Event,
 ) -> None:
     write = ray.remote(num_cpus=_cores_for_a_task(), max_retries=RETRIES)(_write_file)
-    pending = {write.remote(words, os.getcwd(), task): index for index, task in enumerate(tasks)}
+    pending = {write.remote(run_task, os.getcwd(), task): index for index, task in enumerate(tasks)}
     try:
         while pending:
             if stopping.is_set():

@@ -3,24 +3,34 @@
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from importlib import util
 from pathlib import Path
 
+from bitpress import _core
 from bitpress._errors import Error
+from bitpress._keywords import Value
+
+# The words of a command line, or a command with its options.
+Request = list[bytes] | tuple[str, dict[str, Value]]
 
 
 class Host:
     """The extension calls these methods, from any thread."""
 
-    def __init__(self, words: list[str]) -> None:
-        self.words = words
+    def __init__(self, request: Request) -> None:
+        self.request = request
         self.stopping = threading.Event()
         self._templates: dict[Path, Callable[[str], str]] = {}
-        if "devices" in words or any("cuda" in word for word in words):
+        words = request if isinstance(request, list) else [request[1].get("device")]
+        if any(word == b"devices" or b"cuda" in word for word in words if isinstance(word, bytes)):
             _offer_cuda_libraries()
 
-    def encoded_words(self) -> list[bytes]:
-        return [os.fsencode(word) for word in self.words]
+    def on_progress(self, stage: str, done: int, total: int, unit: str) -> None:
+        pass
+
+    def on_warning(self, message: str) -> None:
+        pass
 
     def render_chat(self, folder: Path, record: str) -> str:
         from bitpress._chat import ChatTemplate
@@ -39,7 +49,15 @@ class Host:
     def distribute(self, tasks: list[tuple[str, int]], finished: Callable[[int], None]) -> None:
         from bitpress import _cluster
 
-        _cluster.distribute(self.words, tasks, finished, self.stopping)
+        _cluster.distribute(partial(_run_task, self.request), tasks, finished, self.stopping)
+
+
+def _run_task(request: Request, task: tuple[str, int]) -> None:
+    """Says nothing: the driver has given the warnings already."""
+    if isinstance(request, list):
+        _core.run_task(request, Host(request), task)
+    else:
+        _core.call(*request, Host(request), task)
 
 
 def _offer_cuda_libraries() -> None:

@@ -1,12 +1,14 @@
-"""Turns keywords into the words of a command line, which checks their values."""
+"""Checks each keyword's type, and turns its value into one that the extension takes."""
 
 import json
 import os
 from collections.abc import Iterable, Mapping
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any
 
 from bitpress._errors import UsageError
+
+Value = bool | int | float | bytes | list[bytes]
 
 SWITCHES = {
     "asym",
@@ -30,20 +32,26 @@ def gather(arguments: dict[str, Any], shared: type) -> dict[str, Any]:
     return {**own, **arguments["shared"]}
 
 
-def as_flags(keyword: str, value: object) -> list[str]:
-    flag = "--" + keyword.replace("_", "-")
-    if value is None:
-        return []
+def as_value(keyword: str, value: object) -> Value:
     if keyword in SWITCHES:
         if value not in (True, False):
             raise UsageError(f"`{keyword}` is True or False, not {value!r}")
-        return [flag] if value else []
-    if isinstance(value, str | bytes | os.PathLike):
-        return [flag, os.fsdecode(value)]
-    if isinstance(value, Number) and not isinstance(value, bool):
-        return [flag, str(value)]
+        return bool(value)
+    if keyword in LISTS:
+        items = (
+            value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+        )
+        return [_as_text(keyword, item) for item in items if item is not None]
     if keyword == "layer_config" and isinstance(value, Mapping):
-        return [flag, json.dumps(dict(value))]
-    if keyword in LISTS and isinstance(value, Iterable):
-        return [word for item in value for word in as_flags(keyword, item)]
+        return json.dumps(dict(value)).encode()
+    if isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 1 << 63:
+        return int(value)
+    return float(value) if isinstance(value, float) else _as_text(keyword, value)
+
+
+def _as_text(keyword: str, value: object) -> bytes:
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsencode(value)
+    if isinstance(value, Number) and not isinstance(value, bool):
+        return str(value).encode()
     raise UsageError(f"`{keyword}` cannot be {value!r}")

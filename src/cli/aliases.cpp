@@ -22,11 +22,6 @@ const Table kRenamed{{"--model", "MODEL"},
                      {"--ignore-layers", "--ignore-layers"},
                      {"--fp-layers", "--ignore-layers"}};
 
-const Table kFormats{{"auto_round", "auto-round"},
-                     {"auto_round:auto_gptq", "auto-round"},
-                     {"auto_gptq", "gptq"},
-                     {"llm_compressor", "compressed-tensors"}};
-
 const Table kAdvice{{"--dataset", "use --calibration FILE, or let the model write its own text"},
                     {"--quant-lm-head", "use --include lm_head"},
                     {"--device-map", "use --device"},
@@ -58,8 +53,7 @@ class Translation {
         if (!trim(part).empty()) add("--ignore", as_pattern(trim(part)));
       }
     } else {
-      flags_.emplace_back(
-          name, name == "--format" && kFormats.contains(value) ? kFormats.at(value) : value);
+      flags_.emplace_back(name, value);
     }
   }
 
@@ -73,22 +67,13 @@ class Translation {
       return flag.first == "--iters" || flag.first == "--samples" || flag.first == "--context" ||
              flag.first == "--batch";
     };
-    if (model_free || (no_steps && !is_chosen)) {
+    if (model_free) {
       std::erase_if(flags_, is_for_tuning);
-      if (model_free) add("--method", "rtn");
-    } else if (is_autorounds && !is_chosen && !value("--kv-cache") &&
+      add("--method", "rtn");
+    } else if (is_autorounds && !is_chosen && !no_steps && !value("--kv-cache") &&
                std::ranges::any_of(flags_, is_for_tuning)) {
       add("--method", "signround");
     }
-  }
-
-  void spell_out_mixed_scheme() {
-    if (lower(value("--scheme").value_or("")) != "w4a16_mixed") return;
-    if (value("--layer-config") || value("--bits"))
-      fail_usage(
-          R"(W4A16_MIXED is --bits 8 --layer-config '{{".experts.": {{"bits": 4}}}}'; to change it, write it so)");
-    std::ranges::find(flags_, "--scheme", &Setting::first)->second = "W8A16";
-    add("--layer-config", R"({".experts.": {"bits": 4}})");
   }
 
   void append_to(std::vector<std::string>& words) const {
@@ -142,14 +127,22 @@ std::vector<std::string> with_own_spellings(const std::vector<std::string>& word
                 has_value ? word->substr(typed.size() + 1) : *++word);
     }
   }
-  if (quantizes) {
-    flags.choose_method(model_free, is_autorounds);
-    flags.spell_out_mixed_scheme();
-  }
+  if (quantizes) flags.choose_method(model_free, is_autorounds);
   flags.append_to(own);
   own.insert(own.end(), last.begin(), last.end());
   own.insert(own.end(), word, words.end());
   return own;
+}
+
+void use_own_values(QuantizeOptions& options) {
+  if (options.iters == 0 && options.method.empty() && options.recipe.empty())
+    options.iters = options.samples = options.context = options.batch = std::nullopt;
+  if (lower(options.scheme) != "w4a16_mixed") return;
+  if (!options.layer_config.empty() || options.bits)
+    fail_usage(
+        R"(W4A16_MIXED is --bits 8 --layer-config '{{".experts.": {{"bits": 4}}}}'; to change it, write it so)");
+  options.scheme = "W8A16";
+  options.layer_config = R"({".experts.": {"bits": 4}})";
 }
 
 }  // namespace bitpress::cli

@@ -8,4 +8,7 @@ namespace bitpress::cli {
 std::vector<std::string> with_own_spellings(const std::vector<std::string>& words,
                                             const Command& command);
 
+// The same for values that only AutoRound has.
+void use_own_values(QuantizeOptions& options);
+
 }  // namespace bitpress::cli

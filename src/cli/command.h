@@ -47,12 +47,13 @@ class Command {
   WriteOptions* write_options = nullptr;  // the same, for a writer
   std::string ray;
 
- protected:
-  Command(std::string name, std::string help);
   // For commands that write a checkpoint. Call it last, as these flags are listed last.
   void add_writer_flags(WriteOptions& options);
   void add_calibration_flags(CalibratedOptions& options);
   void add_component_flag(std::string& component);
+
+ protected:
+  Command(std::string name, std::string help);
 
   std::string model_;
   std::filesystem::path output_;

@@ -63,8 +63,8 @@ void Console::end_progress() const {
 }
 
 void Console::print_json(const Json& value) const {
-  if (result == nullptr) return write_stdout(printable_json(value) + "\n");
-  *result = value;
+  if (result_ == nullptr) return write_stdout(printable_json(value) + "\n");
+  *result_ = value;
 }
 
 void Console::error(std::string_view message) const {

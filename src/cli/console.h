@@ -12,9 +12,12 @@ namespace bitpress::cli {
 // Standard error: progress, warnings and errors.
 class Console {
  public:
+  Console() = default;
+  explicit Console(Json& result)
+      : json(true), quiet(true), result_(&result) {}  // which gets the JSON
+
   bool json = false;
   bool quiet = false;
-  Json* result = nullptr;  // if set, it gets the JSON in place of standard output
 
   void attach(RunOptions& run);
   void print_json(const Json& value) const;
@@ -26,6 +29,7 @@ class Console {
 
   void show(const Progress& progress);
 
+  Json* result_ = nullptr;
   std::string stage_;
   uint64_t done_at_start_ = 0;
   Clock::time_point start_;

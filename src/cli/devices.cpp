@@ -9,26 +9,14 @@
 namespace bitpress::cli {
 namespace {
 
-Json problem_json(const std::string& problem) { return problem.empty() ? Json() : Json(problem); }
-
 Json devices_json(const Devices& found) {
-  Json json{{"threads", found.threads},
-            {"instructions", found.instructions},
-            {"built_with_cuda", found.built_with_cuda},
-            {"problem", problem_json(found.problem)},
-            {"gpus", Json::array()},
-            {"libraries", Json::array()}};
-  for (const Devices::Gpu& gpu : found.gpus) {
-    json["gpus"].push_back({{"device", gpu.device},
-                            {"name", gpu.name},
-                            {"capability", gpu.capability},
-                            {"memory", gpu.memory},
-                            {"problem", problem_json(gpu.problem)}});
-  }
-  for (const Devices::Library& library : found.libraries) {
-    json["libraries"].push_back(
-        {{"name", library.name}, {"use", library.use}, {"problem", problem_json(library.problem)}});
-  }
+  Json json = found;
+  const auto null_if_none = [](Json& entry) {
+    if (entry["problem"] == "") entry["problem"] = nullptr;
+  };
+  null_if_none(json);
+  for (const char* list : {"gpus", "libraries"})
+    std::for_each(json[list].begin(), json[list].end(), null_if_none);
   return json;
 }
 

@@ -9,25 +9,6 @@
 namespace bitpress::cli {
 namespace {
 
-Json inspection_json(const Inspection& result) {
-  Json groups = Json::array();
-  for (const Inspection::Group& group : result.groups) {
-    groups.push_back({{"detail", group.detail},
-                      {"tensors", group.tensors},
-                      {"parameters", group.parameters},
-                      {"bytes", group.bytes}});
-  }
-  return {{"format", result.format},
-          {"model_type", result.model_type},
-          {"component", result.component},
-          {"shards", result.shards},
-          {"tensor_bytes", result.tensor_bytes},
-          {"parameters", result.parameters},
-          {"bits_per_weight", result.bits_per_weight},
-          {"groups", groups},
-          {"runtimes", runtimes_json(result.runtimes)}};
-}
-
 class Inspect : public Command {
  public:
   Inspect() : Command("inspect", "Show a checkpoint's format and sizes, and where it loads") {
@@ -38,7 +19,7 @@ class Inspect : public Command {
   void run(const Console& console) override {
     const Inspection result = inspect(model_, options_);
     console.end_progress();
-    if (console.json) return console.print_json(inspection_json(result));
+    if (console.json) return console.print_json(result);
     print_line("{}{}: {}, {:.2f} bits per weight", model_,
                result.component.empty() ? "" : " (" + result.component + ")", result.format,
                result.bits_per_weight);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <fmt/ranges.h>
 #include <algorithm>
 
 #include "base/strings.h"
@@ -10,45 +11,32 @@ namespace bitpress::cli {
 namespace {
 
 Json summary_json(const Summary& summary) {
-  Json json{{"command", summary.command},
-            {"source", summary.source},
-            {"output", summary.output},
-            {"format", summary.format},
-            {"method", summary.method.empty() ? Json() : Json(summary.method)},
-            {"dry_run", summary.dry_run},
-            {"seconds", summary.seconds},
-            {"source_bytes", summary.source_bytes},
-            {"output_bytes", summary.output_bytes},
-            {"tensor_bytes", summary.tensor_bytes},
-            {"bits_per_weight", summary.bits_per_weight},
-            {"resumed_bytes", summary.resumed_bytes},
-            {"compressed_tensors", summary.compressed_tensors},
-            {"copied_tensors", summary.copied_tensors},
-            {"groups", Json::array()},
-            {"fallbacks", Json::array()},
-            {"warnings", summary.warnings},
-            {"left_out", summary.left_out},
-            {"kept", summary.kept},
-            {"runtimes", runtimes_json(summary.runtimes)}};
+  Json json = summary;
+  if (summary.method.empty()) json["method"] = nullptr;
   if (!summary.calibration.empty()) json["calibration"] = summary.calibration;
-  if (summary.budget) json["budget"] = budget_json(*summary.budget);
-  for (const TensorGroup& group : summary.groups) {
-    json["groups"].push_back({{"action", group.action},
-                              {"detail", group.detail},
-                              {"tensors", group.tensors},
-                              {"source_bytes", group.source_bytes},
-                              {"output_bytes", group.output_bytes}});
-  }
-  for (const Fallback& fallback : summary.fallbacks) {
-    json["fallbacks"].push_back({{"what", fallback.what}, {"count", fallback.count}});
-  }
-  for (const PlannedTensor& tensor : summary.tensors) {
-    json["tensors"].push_back({{"name", tensor.name},
-                               {"action", tensor.action},
-                               {"detail", tensor.detail},
-                               {"output_bytes", tensor.output_bytes}});
-  }
+  if (summary.budget) json["budget"] = *summary.budget;
+  if (!summary.tensors.empty()) json["tensors"] = summary.tensors;
   return json;
+}
+
+void print_budget(const BudgetFit& fit, bool with_curve) {
+  print_line("Mixed from {}", fmt::join(fit.options, ", "));
+  if (fit.measured) {
+    print_line("Predicted KL: {:.3g}, from sensitivity measured at the model's output", fit.loss);
+  } else {
+    print_line(
+        "Estimated loss: {:.3g}, data-free, and only to compare mixes; --method gptq measures it",
+        fit.loss);
+  }
+  if (!with_curve) return;
+  std::vector<std::vector<std::string>> rows{
+      {"Bits per weight", "Size", fit.measured ? "Predicted KL" : "Estimated loss"}};
+  for (const BudgetFit::Point& point : fit.curve) {
+    std::vector<std::string> row{fmt::format("{:.3f}", point.bits_per_weight),
+                                 format_bytes(point.bytes), fmt::format("{:.3g}", point.loss)};
+    if (row != rows.back()) rows.push_back(std::move(row));
+  }
+  print_table(rows, "rrr");
 }
 
 }  // namespace
@@ -69,17 +57,6 @@ void print_table(std::vector<std::vector<std::string>> rows, std::string_view al
     }
     print_line("{}", line.substr(0, line.find_last_not_of(' ') + 1));
   }
-}
-
-Json runtimes_json(const std::vector<RuntimeSupport>& runtimes) {
-  Json list = Json::array();
-  for (const RuntimeSupport& runtime : runtimes) {
-    list.push_back({{"name", runtime.name},
-                    {"loads", runtime.loads},
-                    {"note", runtime.note},
-                    {"tensor_parallel", runtime.tensor_parallel}});
-  }
-  return list;
 }
 
 void print_runtimes(const std::vector<RuntimeSupport>& runtimes) {

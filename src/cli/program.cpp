@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <fmt/ranges.h>
 #include <limits>
 #include <sstream>
 
@@ -16,98 +17,107 @@
 namespace bitpress::cli {
 namespace {
 
-struct AddOption {
-  CLI::App& app;
+// Stores a value in a flag's option. Text may stand for a number, and a number for text.
+struct Assign {
   const Flag& flag;
+  const Value& value;
 
-  CLI::Option* operator()(bool* target) const {
-    return app.add_flag(flag.names, *target, flag.help);
+  std::string text() const {
+    std::string given = std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
+    if (given.empty())
+      fail_usage("{}: the value is empty", flag.names);  // as from an unset variable
+    return given;
   }
-  CLI::Option* operator()(const Bytes& target) const {
-    return with([target](const std::string& text) { target.set(parse_bytes(text)); });
+
+  template <class T>
+  T number() const {
+    if (const std::optional<T> parsed = parse_decimal<T>(text())) return *parsed;
+    fail_usage("{} is \"{}\", but must be a {}", flag.names, text(),
+               std::is_integral_v<T>
+                   ? fmt::format("whole decimal number, at most {}", std::numeric_limits<T>::max())
+                   : "decimal number");
   }
-  CLI::Option* operator()(std::filesystem::path* target) const {
-    return with([target](const std::string& text) { *target = text; });
-  }
-  CLI::Option* operator()(std::vector<std::string>* target) const {
-    return app.add_option(flag.names, *target, flag.help)->allow_extra_args(false);
-  }
-  CLI::Option* operator()(std::string* target) const {
-    return app.add_option(flag.names, *target, flag.help);
+
+  void operator()(bool* target) const { *target = std::get<bool>(value); }
+  void operator()(const Bytes& target) const { target.set(parse_bytes(text())); }
+  void operator()(std::string* target) const { *target = text(); }
+  void operator()(std::filesystem::path* target) const { *target = text(); }
+  void operator()(std::vector<std::string>* target) const {
+    for (const std::string& item : std::get<std::vector<std::string>>(value))
+      target->push_back(Assign{flag, item}.text());
   }
   template <class T>
-  CLI::Option* operator()(std::optional<T>* target) const {
-    return number<T>(target);
+  void operator()(std::optional<T>* target) const {
+    *target = number<T>();
   }
   template <class T>
-  CLI::Option* operator()(T* target) const {
-    return number<T>(target);
-  }
-
-  template <class T, class Target>
-  CLI::Option* number(Target* target) const {
-    return with([target, name = flag.names](const std::string& text) {
-      const std::optional<T> value = parse_decimal<T>(text);
-      if (!value) {
-        fail_usage("{} is \"{}\", but must be a {}", name, text,
-                   std::is_integral_v<T> ? fmt::format("whole decimal number, at most {}",
-                                                       std::numeric_limits<T>::max())
-                                         : "decimal number");
-      }
-      *target = *value;
-    });
-  }
-
-  CLI::Option* with(const std::function<void(const std::string&)>& set) const {
-    return app.add_option_function<std::string>(flag.names, set, flag.help);
+  void operator()(T* target) const {
+    *target = number<T>();
   }
 };
 
-void attach(const Host& host, Command& command) {
+CLI::Option* add_option(CLI::App& app, const Flag& flag) {
+  if (bool* const* target = std::get_if<bool*>(&flag.target))
+    return app.add_flag(flag.names, **target, flag.help);
+  if (auto* const* target = std::get_if<std::vector<std::string>*>(&flag.target))
+    return app.add_option(flag.names, **target, flag.help)->allow_extra_args(false);
+  return app.add_option_function<std::string>(
+      flag.names,
+      [&flag](const std::string& text) {
+        std::visit(Assign{flag, text}, flag.target);
+      },
+      flag.help);
+}
+
+void run_command(Command& command, Console& console, const Host& host) {
   RunOptions& run = *command.run_options;
+  if (run.threads < 0 || run.threads > 4096) fail_usage("--threads must be from 1 to 4096");
+  check_device(run);
+  console.attach(run);
   if (host.run.on_progress) run.on_progress = host.run.on_progress;
   if (host.run.on_warning) run.on_warning = host.run.on_warning;
   run.render_chat = host.run.render_chat;
-  if (command.ray.empty()) return;
-  if (!host.join_cluster)
-    fail_usage("--ray needs the `bitpress` of the Python package, with its extra [ray]");
-  command.write_options->task = host.task;
-  if (!host.task) command.write_options->distribute = host.join_cluster(command.ray);
+  if (!command.ray.empty()) {
+    if (!host.join_cluster)
+      fail_usage("--ray needs the `bitpress` of the Python package, with its extra [ray]");
+    command.write_options->task = host.task;
+    if (!host.task) command.write_options->distribute = host.join_cluster(command.ray);
+  }
+  command.run(console);
+}
+
+auto all_commands(Console& console) {
+  std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
+                      convert_command(),  inspect_command(),  verify_command(),
+                      eval_command(),     generate_command(), devices_command()};
+  for (const auto& command : commands) {
+    RunOptions& run = *command->run_options;
+    command->flags.insert(
+        command->flags.end(),
+        {{"--json", "", "Print the result as JSON", &console.json},
+         {"-q,--quiet", "", "Print no progress, and no summary of what was written",
+          &console.quiet},
+         {"--threads", "N", "Threads to use (all cores)", &run.threads},
+         {"--memory", "SIZE", "Memory to stay within (half of what is free)",
+          bytes_into(run.memory)},
+         {"--device", "DEVICE", "Where models run: auto (the CPU), cpu or cuda[:N]", &run.device}});
+  }
+  return commands;
 }
 
 void add_command(CLI::App& app, Command& command, Console& console, const Host& host) {
-  RunOptions& run = *command.run_options;
-  command.flags.insert(
-      command.flags.end(),
-      {{"--json", "", "Print the result as JSON", &console.json},
-       {"-q,--quiet", "", "Print no progress, and no summary of what was written", &console.quiet},
-       {"--threads", "N", "Threads to use (all cores)", &run.threads},
-       {"--memory", "SIZE", "Memory to stay within (half of what is free)", bytes_into(run.memory)},
-       {"--device", "DEVICE", "Where models run: auto (the CPU), cpu or cuda[:N]", &run.device}});
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
   // An unset shell variable must not pass for "use the default".
   const CLI::Validator not_empty(
       [](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, "");
-  for (const Flag& flag : command.flags) {
-    std::visit(AddOption{sub, flag}, flag.target)
-        ->check(not_empty)
-        ->type_name(flag.value_name)
-        ->required(flag.required);
-  }
-  sub.callback([&] {
-    if (run.threads < 0 || run.threads > 4096) fail_usage("--threads must be from 1 to 4096");
-    check_device(run);
-    console.attach(run);
-    attach(host, command);
-    command.run(console);
-  });
+  for (const Flag& flag : command.flags)
+    add_option(sub, flag)->check(not_empty)->type_name(flag.value_name)->required(flag.required);
+  sub.callback([&] { run_command(command, console, host); });
 }
 
 // Gives the exit status, unless it throws.
 int parse_and_run(const std::vector<std::string>& given, Console& console, const Host& host) {
-  const std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
-                            convert_command(),  inspect_command(),  verify_command(),
-                            eval_command(),     generate_command(), devices_command()};
+  const auto commands = all_commands(console);
   CLI::App app("Compresses language-model checkpoints, and shows what was lost.", "bitpress");
   app.set_version_flag("--version", fmt::format("bitpress {}", version()));
   app.require_subcommand(0, 1);
@@ -152,10 +162,29 @@ int run_program(const std::vector<std::string>& words, const Host& host) {
 
 Json call_program(const std::vector<std::string>& words, const Host& host) {
   Json result;
-  Console console;
-  console.json = console.quiet = true;
-  console.result = &result;
+  Console console(result);
   parse_and_run(words, console, host);
+  return result;
+}
+
+Json call_command(const std::string& name, const std::map<std::string, Value>& options,
+                  const Host& host) {
+  Json result;
+  Console console(result);
+  for (const auto& command : all_commands(console)) {
+    if (command->name != name) continue;
+    for (const Flag& flag : command->flags) {
+      std::string keyword =
+          lower(split(flag.names, ',').back().substr(flag.names[0] == '-' ? 2 : 0));
+      std::ranges::replace(keyword, '-', '_');
+      if (options.contains(keyword)) {
+        std::visit(Assign{flag, options.at(keyword)}, flag.target);
+      } else if (flag.required) {
+        fail_usage("`{}` is required", keyword);
+      }
+    }
+    run_command(*command, console, host);
+  }
   return result;
 }
 

@@ -15,12 +15,7 @@ Json verification_json(const Verification& result) {
   json["missing"] = result.missing;
   if (!result.relative_error) return json;
   json["relative_error"] = *result.relative_error;
-  Json& errors = json["errors"] = Json::array();
-  for (const Verification::TensorError& error : result.errors) {
-    errors.push_back({{"name", error.name},
-                      {"relative_error", error.relative_error},
-                      {"max_abs_error", error.max_abs_error}});
-  }
+  json["errors"] = result.errors;
   return json;
 }
 

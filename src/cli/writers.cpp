@@ -1,0 +1,109 @@
+// The commands that write a checkpoint.
+
+#include "cli/aliases.h"
+#include "cli/print.h"
+
+namespace bitpress::cli {
+namespace {
+
+template <class Options>
+struct Writer : Command {
+  using Call = Summary (*)(const std::string&, const std::filesystem::path&, const Options&);
+
+  Writer(std::string name, std::string help, Call call)
+      : Command(std::move(name), std::move(help)), call(call) {}
+
+  void run(const Console& console) override {
+    if constexpr (std::is_same_v<Options, QuantizeOptions>) use_own_values(options);
+    print_summary(call(model_, output_, options), console);
+  }
+
+  Call call;
+  Options options;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> quantize_command() {
+  auto command = std::make_unique<Writer<QuantizeOptions>>(
+      "quantize", "Write a low-bit or FP8 checkpoint", quantize);
+  QuantizeOptions& options = command->options;
+  command->flags.insert(
+      command->flags.end(),
+      {{"--format", "F",
+        "auto-round (default), compressed-tensors, gptq, groupwise-int or fp8-perrow",
+        &options.format},
+       {"--method", "M", "search (default) or rtn; with data gptq, signround or best",
+        &options.method},
+       {"--bits", "B", "Bits for each weight (4)", &options.bits},
+       {"--group-size", "G",
+        "Columns that share a scale, or -1 for whole rows (128, else 64 or 32)",
+        &options.group_size},
+       {"--asym", "", "Give each group a zero point", &options.asym},
+       {"--scheme", "NAME", "W4A16, W2A16G64, W8A8, FP8_DYNAMIC, FP8_BLOCK, ...", &options.scheme},
+       {"--avg-bits", "X", "Mix schemes, within this many bits per weight, scales included",
+        &options.avg_bits},
+       {"--size", "SIZE", "Mix schemes, so that the folder is at most this large",
+        bytes_into(options.size)},
+       {"--options", "LIST", "The schemes to mix, as in W2G64,W3G128 (those that suit the format)",
+        &options.options},
+       {"--recipe", "FILE", "A manifest or config.json to repeat; flags override it",
+        &options.recipe},
+       {"--layer-config", "JSON", "Schemes for some layers, as in {\"down_proj\": {\"bits\": 8}}",
+        &options.layer_config},
+       {"--ignore", "PATTERN", "Keep these layers in float", &options.ignore},
+       {"--include", "PATTERN", "Also compress these layers, such as lm_head", &options.include},
+       {"--quantize-adaln", "", "Also compress a diffusion model's AdaLN layers",
+        &options.quantize_adaln},
+       {"--kv-cache", "fp8", "Also measure scales for an FP8 key and value cache",
+        &options.kv_cache}});
+  command->add_calibration_flags(options);
+  command->flags.push_back(
+      {"--lr", "X", "For signround, which takes 200 steps of 8 windows (1 / iters)", &options.lr});
+  command->add_writer_flags(options);
+  return command;
+}
+
+std::unique_ptr<Command> sparsify_command() {
+  auto command = std::make_unique<Writer<SparsifyOptions>>(
+      "sparsify", "Prune to 2:L, and slide to the 2:4 that sparse tensor cores run", sparsify);
+  SparsifyOptions& options = command->options;
+  command->flags.insert(
+      command->flags.end(),
+      {{"--pattern", "2:L", "Two zeros in each L columns, 2:4 to 2:16 (2:8, also spelt 6:8)",
+        &options.pattern},
+       {"--method", "M", "magnitude (default) or random; with data wanda, sparsegpt or best",
+        &options.method},
+       {"--skip-prune", "", "The source has the pattern already", &options.skip_prune},
+       {"--skip-slide", "", "Only prune: an ordinary checkpoint that any runtime loads",
+        &options.skip_slide},
+       {"--compress", "", "Store only the kept values and their positions", &options.compress},
+       {"--scheme", "NAME", "Also quantize, to W8A8 or FP8_DYNAMIC", &options.scheme},
+       {"--bitnet", "", "Round every weight to -1, 0 or 1; only for models trained that way",
+        &options.bitnet},
+       {"--recipe", "FILE", "A conversion report to repeat; flags override it", &options.recipe},
+       {"--ignore", "PATTERN", "Keep these layers dense", &options.ignore}});
+  command->add_calibration_flags(options);
+  command->add_writer_flags(options);
+  return command;
+}
+
+std::unique_ptr<Command> dequantize_command() {
+  auto command = std::make_unique<Writer<DequantizeOptions>>(
+      "dequantize", "Write a plain checkpoint from a compressed one", dequantize);
+  DequantizeOptions& options = command->options;
+  command->flags.push_back({"--dtype", "T", "bf16, f16 or f32 (the model's own)", &options.dtype});
+  command->add_writer_flags(options);
+  return command;
+}
+
+std::unique_ptr<Command> convert_command() {
+  auto command = std::make_unique<Writer<ConvertOptions>>(
+      "convert", "Move the same codes to another format, or refuse", convert);
+  ConvertOptions& options = command->options;
+  command->flags.push_back({"--format", "F", "The format to write", &options.format, true});
+  command->add_writer_flags(options);
+  return command;
+}
+
+}  // namespace bitpress::cli
