@@ -16,8 +16,7 @@ namespace {
 // case is about 2.5.
 constexpr double kDataFreeSlack = 3;
 constexpr double kCalibratedSlack = 6;
-constexpr double kFurthestStray = 8;  // times the length of the source's row
-constexpr double kLeastStep = 2e-5;   // tools keep scales away from zero
+constexpr double kLeastStep = 2e-5;  // tools keep scales away from zero
 
 // The distance between a scheme's levels at `value`; in a table, the widest.
 float step_at(const Levels& levels, float value) {
@@ -52,6 +51,16 @@ bool is_rounded_to_nearest(const float* values, const float* source, size_t cols
   return moved <= cols / 32;
 }
 
+// No scheme and no pattern zeroes 32 weights in a row that include the source's largest.
+bool is_wiped(const float* values, const float* source, size_t cols) {
+  const size_t top = std::max_element(source, source + cols,
+                                      [](float a, float b) { return std::abs(a) < std::abs(b); }) -
+                     source;
+  const float* first = values + top / 32 * 32;
+  return std::abs(source[top]) > 256 * kLeastStep && first + 32 <= values + cols &&
+         std::count(first, first + 32, 0.0F) == 32;
+}
+
 }  // namespace
 
 Tolerance tolerance_of(const Source& model) {
@@ -66,6 +75,7 @@ Tolerance tolerance_of(const Source& model) {
   if (const Json& report = model.overlay().json; member(report, "skip_prune") == false)
     method = find_method("sparsify", string_member(report, "mode").value_or("unknown"));
   tolerance.calibrated = method == nullptr || method->needs_data();
+  tolerance.names_method = method != nullptr;
   return tolerance;
 }
 
@@ -154,6 +164,7 @@ void RowCheck::add(const float* values, const float* source, const Tile* tile, s
   if (weight_.sparsity) row.error = std::max(row.error - pruned_squares(values, source), 0.0);
   row.noise = row.source * (precision_ * precision_ + 1e-12);
   if (tile != nullptr) row.noise += rounding_noise(source, *tile, tile_row);
+  wiped_rows_ += is_wiped(values, source, layer_.cols);
   nearest_rows_ += is_rounded_to_nearest(values, source, layer_.cols, tile, tile_row);
   // BitNet's three values clip most rows.
   const bool is_ternary =
@@ -161,11 +172,11 @@ void RowCheck::add(const float* values, const float* source, const Tile* tile, s
   if ((weight_.scheme && tile == nullptr) || is_ternary) knows_noise_ = false;
 }
 
-void RowCheck::finish() const {
+void RowCheck::finish(bool calibrated) const {
   if (is_copy_ || max_abs_error <= 1e-4) return;
   double along = 0;
   for (const Row& row : rows_) along += row.along;
-  if (squared_error >= squared_source && (!tolerance_.calibrated || along < squared_source / 4)) {
+  if (squared_error >= squared_source && (!calibrated || along < squared_source / 4)) {
     fail_tensor(weight_.path(), layer_.name,
                 "is no nearer to the source's than zeros are; it is damaged, or --against is "
                 "another model");
@@ -174,22 +185,26 @@ void RowCheck::finish() const {
   for (const Row& row : rows_) usual_noise += row.noise / rows_.size();
   const double usual_source = squared_source / rows_.size();
   // A calibrated method moves a few rows far, to make up for the errors of earlier layers.
-  const bool was_moved = tolerance_.calibrated && nearest_rows_ < rows_.size() / 2;
+  const bool was_moved = calibrated && !looks_data_free();
   size_t strays_left = was_moved ? rows_.size() / 8 : 0;
   for (size_t r = 0; r < rows_.size(); ++r) {
     const Row& row = rows_[r];
     const double size = std::max(row.source, usual_source);
     const double inherited = tolerance_.coarsest_error * tolerance_.coarsest_error * size;
     const double allowed =
-        tolerance_.calibrated
-            ? kCalibratedSlack * std::sqrt(std::max({row.noise, usual_noise, inherited}))
-            : kDataFreeSlack * std::sqrt(row.noise);
-    if (knows_noise_ && std::sqrt(row.error) > allowed &&
-        (strays_left-- == 0 || row.error > kFurthestStray * kFurthestStray * size))
-      refuse(r, fmt::format("is further from the source than {} allows", storage_name(weight_)));
-    if (row.source > usual_source / 9 && row.along <= 0)
-      refuse(r, "has nothing in common with the source");
+        calibrated ? kCalibratedSlack * std::sqrt(std::max({row.noise, usual_noise, inherited}))
+                   : kDataFreeSlack * std::sqrt(row.noise);
+    const bool is_far = knows_noise_ && std::sqrt(row.error) > allowed;
+    const bool is_unrelated = row.source > usual_source / 9 && row.along <= 0;
+    if ((is_far || is_unrelated) && (strays_left-- == 0 || (is_unrelated && row.along == 0))) {
+      refuse(r, is_far ? fmt::format("is further from the source than {} allows",
+                                     storage_name(weight_))
+                       : "has nothing in common with the source");
+    }
   }
+  if (wiped_rows_ > rows_.size() / 8 && !(weight_.sparsity && weight_.scheme))
+    fail_tensor(weight_.path(), layer_.name,
+                "has zeros where the source's weights are largest; it is damaged");
 }
 
 }  // namespace bitpress

@@ -12,6 +12,7 @@ struct Tolerance {
   // Its method may have used data. Such a method moves weights to make up for the errors of other
   // weights and of earlier layers.
   bool calibrated = true;
+  bool names_method = false;
   double coarsest_error = 0;  // relative, of the layer that lost most
   bool dequantized = false;   // it is plain, so its matrices may have been through any scheme
 };
@@ -26,8 +27,10 @@ class RowCheck {
 
   // Takes the rows in order. `tile` holds their scales, if they have any along the rows.
   void add(const float* values, const float* source, const Tile* tile, size_t tile_row);
-  // An Error that names the first damaged row.
-  void finish() const;
+  // An Error that names the first damaged row. Without `calibrated`, no method moved weights.
+  void finish(bool calibrated) const;
+  // Whether most rows show that their weights took the nearest codes, as they do without data.
+  bool looks_data_free() const { return nearest_rows_ >= rows_.size() / 2; }
 
   double squared_error = 0;
   double squared_source = 0;
@@ -55,6 +58,7 @@ class RowCheck {
   bool knows_noise_;
   std::vector<Row> rows_;
   size_t nearest_rows_ = 0;
+  size_t wiped_rows_ = 0;
   std::vector<float> largest_;  // in each group of a row
 };
 

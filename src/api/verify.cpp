@@ -77,6 +77,8 @@ struct Check {
   double squared_error = 0;
   double squared_source = 0;
   double max_abs_error = 0;
+  bool looks_data_free = false;
+  std::exception_ptr fault_without_data;
 };
 
 // The weights by name, in the form that both checkpoints can agree on: experts apart.
@@ -193,10 +195,27 @@ void run_check(Check& check, const Tolerance& tolerance, Meter& meter) {
     meter.advance(count * dtype_bytes(layer.dtype));
   }
   if (!rows_check) return;
-  rows_check->finish();
+  rows_check->finish(tolerance.calibrated);
+  check.looks_data_free = rows_check->looks_data_free();
+  try {
+    if (weight.scheme && !tolerance.names_method) rows_check->finish(false);
+  } catch (const Error&) {
+    check.fault_without_data = std::current_exception();
+  }
   check.squared_error = rows_check->squared_error;
   check.squared_source = rows_check->squared_source;
   check.max_abs_error = rows_check->max_abs_error;
+}
+
+// Where the format does not name the method, the layers themselves show that it used no data.
+void check_as_data_free(const std::vector<Check>& checks) {
+  int64_t evidence = 0;
+  for (const Check& check : checks) {
+    if (check.matrix.view.weight->scheme) evidence += check.looks_data_free ? 1 : -4;
+  }
+  for (const Check& check : checks) {
+    if (evidence > 0 && check.fault_without_data) std::rethrow_exception(check.fault_without_data);
+  }
 }
 
 double ratio(double squared_error, double squared_source) {
@@ -222,6 +241,7 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     run_check(checks[i], tolerance, meter);
   });
 
+  check_as_data_free(checks);
   for (const Weight& weight : model.weights()) {
     if (weight.sparsity && !weight.is_rearranged()) check_pattern(weight, model);
     if (weight.scheme && weight.scheme->symmetric) check_zero_points(weight);

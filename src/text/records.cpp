@@ -141,8 +141,9 @@ TextRecord read_record(const Json& json, size_t vocabulary, const RenderChat& re
 
 // Prose may open with a JSON value too, as in "[1] Smith", but then it does not go on with more.
 bool starts_with_records(std::string_view start) {
+  static const Regex below_title(R"(^[^\n]*\n\s*(\{"[^\n]*\}\s*\n){2})");
   start.remove_prefix(leading_space(start));
-  if (!start.starts_with('{') && !start.starts_with('[')) return false;
+  if (!start.starts_with('{') && !start.starts_with('[')) return below_title.search(start);
   static const Regex opens_with_key(R"(^\{\s*["'])");
   for (int values = 0; values < 4; ++values) {
     start.remove_prefix(std::min(start.find_first_not_of(" \t\n[],"), start.size()));

@@ -9,9 +9,10 @@ import synthetic
 import torch
 import transformers
 from checkpoints import read_json, read_tensors, write_json
-from families import qwen3_moe, with_shapes, without
 from synthetic import Model, Tensor
 from tiny_models import MODELS
+
+from families import qwen3_moe, with_shapes, without
 
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -278,3 +279,32 @@ def test_a_pruned_source_keeps_its_zeros(
     before, after = decode(source), decode(out)
     for name in (name for name in before if "_proj" in name):
         assert (before[name] == 0).any() and not after[name][before[name] == 0].any(), name
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"num_key_value_heads": 1, "head_dim": None},
+        {"hidden_size": -1},
+        {"num_attention_heads": 10**9},
+    ],
+)
+def test_sizes_that_follow_from_the_config_are_checked(bitpress, tiny_model, tmp_path, out, change):
+    source = renamed(tmp_path / "m", tiny_model("llama"), str)
+    (source / "config.json").write_text(
+        json.dumps(json.loads((source / "config.json").read_text()) | change)
+    )
+    assert next(iter(change)) in bitpress.refusal(source, out)
+
+
+def test_another_familys_prefix_and_absent_biases_end_every_claim(
+    bitpress, tiny_model, tmp_path, out
+):
+    source = renamed(
+        tmp_path / "m", tiny_model("llama"), lambda name: name.replace("model.", "transformer.")
+    )
+    assert not claims(bitpress.quantize(source, out, "--dry-run"))
+    source = synthetic.write_checkpoint(
+        tmp_path / "b", with_shapes(synthetic.llama(), {}, attention_bias=True)
+    )
+    assert "q_proj.bias" in bitpress.quantize(source, out, "--dry-run")["warnings"][0]

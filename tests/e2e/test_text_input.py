@@ -205,3 +205,9 @@ def test_a_large_file_is_read_only_as_far_as_needed(bitpress, tiny_model, score,
     (small_peak, small), (large_peak, large) = run(2), run(52_000_000 // len(TEXT))
     assert large == small
     assert large_peak < small_peak + 16
+
+
+def test_records_below_a_title_are_not_scored_as_prose(bitpress, tiny_model, tmp_path):
+    (tmp_path / "train").write_text("# exported\n" + '{"text": "some words"}\n' * 40)
+    flags = ("--text", tmp_path / "train", "--context", 16)
+    assert "line 1" in bitpress.error("eval", tiny_model("llama"), *flags)

@@ -32,6 +32,8 @@ def flip_a_bit(tensor):
         ((), f"{DOWN}.qweight", lambda words: words[:8, 5].zero_()),
         (("--format", "compressed-tensors"), f"{DOWN}.weight_scale", zero_half),
         (("--format", "compressed-tensors"), f"{DOWN}.weight_scale", lambda s: s[9].mul_(2)),
+        (("--format", "gptq"), f"{DOWN}.scales", lambda s: s[:, ::2].mul_(0.5)),
+        (("--format", "compressed-tensors"), f"{DOWN}.weight_scale", lambda s: s[::2].mul_(1.5)),
         (("--scheme", "FP8_DYNAMIC"), f"{DOWN}.weight_scale", lambda s: s[9].mul_(0.5)),
         (("--scheme", "W8A8"), f"{DOWN}.weight", lambda codes: codes[9, :32].zero_()),
     ],
@@ -50,9 +52,10 @@ def test_a_pruned_row_may_lose_only_its_share(bitpress, llama, out):
     assert "row 3" in bitpress.error("verify", out, "--against", llama)
 
 
-def test_a_dequantized_model_passes_unless_rows_are_lost(bitpress, llama, quantized, out):
+@pytest.mark.parametrize("lose", [zero_half, lambda weight: weight[:, 64:].zero_()])
+def test_a_dequantized_model_passes_unless_weights_are_lost(bitpress, llama, quantized, out, lose):
     bitpress.dequantize(quantized, out, "--dtype", "f16")
     bitpress.run("verify", out, "--against", llama)
     bitpress.run("verify", out, "--against", quantized)
-    damage(out, "model.embed_tokens.weight", zero_half)
+    damage(out, "model.embed_tokens.weight", lose)
     assert "embed_tokens" in bitpress.error("verify", out, "--against", llama)
