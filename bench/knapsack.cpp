@@ -7,7 +7,7 @@
 #include <cmath>
 #include <random>
 
-#include "base/stopwatch.h"
+#include "base/run.h"
 
 namespace {
 

@@ -11,8 +11,8 @@
 
 #include <chrono>
 
-#include "cli/printable.h"
 #include "cli/program.h"
+#include "cli/streams.h"
 
 namespace nb = nanobind;
 using namespace bitpress;

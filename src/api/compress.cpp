@@ -2,11 +2,10 @@
 
 #include "api/tally.h"
 #include "base/run.h"
-#include "base/stopwatch.h"
 #include "base/strings.h"
 #include "budget/plan_budget.h"
 #include "calibrate/calibrator.h"
-#include "methods/influence.h"
+#include "methods/methods.h"
 #include "options/options.h"
 #include "plan/planners.h"
 #include "stream/execute.h"

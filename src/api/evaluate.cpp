@@ -6,11 +6,10 @@
 
 #include "api/tally.h"
 #include "base/run.h"
-#include "base/stopwatch.h"
 #include "base/strings.h"
-#include "plan/budget_curve.h"
+#include "engine/score.h"
+#include "plan/plan.h"
 #include "report/report.h"
-#include "report/statistics.h"
 
 namespace bitpress {
 namespace {

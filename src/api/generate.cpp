@@ -2,7 +2,6 @@
 
 #include "api/tally.h"
 #include "base/run.h"
-#include "base/stopwatch.h"
 #include "base/strings.h"
 #include "bitpress/evaluate.h"
 #include "engine/generator.h"

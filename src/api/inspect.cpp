@@ -5,7 +5,7 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "hub/hub.h"
-#include "source/expected_tensors.h"
+#include "source/source.h"
 
 namespace bitpress {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "source/expected_tensors.h"
+#include "source/source.h"
 
 namespace bitpress {
 namespace {

@@ -9,8 +9,8 @@
 #include "bitpress/inspect.h"
 #include "codecs/cast.h"
 #include "codecs/sparse_row.h"
-#include "source/expected_tensors.h"
 #include "source/reader.h"
+#include "source/source.h"
 
 namespace bitpress {
 namespace {

@@ -1,4 +1,4 @@
-#include "budget/losses.h"
+#include "budget/plan_budget.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "budget/menu.h"
+#include "budget/plan_budget.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "plan/bit_counter.h"
+#include "plan/plan.h"
 
 namespace bitpress {
 namespace {

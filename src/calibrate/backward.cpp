@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "calibrate/block.h"
-#include "calibrate/divergence.h"
 #include "engine/generator.h"
 
 namespace bitpress {

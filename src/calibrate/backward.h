@@ -1,8 +1,10 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 
 #include "calibrate/calibration_set.h"
+#include "engine/model.h"
 
 // A backward pass through a whole model, one block at a time. The loss is that on tokens which the
 // model draws itself, so the gradients' covariance is twice the Fisher information.
@@ -28,5 +30,46 @@ struct StepBack {
 void forward_and_back(const Model& model, const CalibrationSet& sample,
                       const std::filesystem::path& folder, uint64_t seed, const RunOptions& run,
                       const std::function<void(const StepBack&)>& step_back);
+
+// Adds a slice of logits to the logarithm of each row's total. Gives the slice's shares of those.
+std::vector<float> add_to_totals(Device& device, const Floats& logits,
+                                 std::span<double> log_totals);
+
+// The KL from the source's predictions to ours, summed over tokens.
+struct Divergence {
+  double kl = 0;
+  Tensor gradient;  // for our states
+};
+
+// From both models' states after the last block. Each slice of the head is loaded once.
+Divergence divergence(const Model& model, const Tensor& source_states, const Tensor& our_states);
+
+// How the model's predictions suffer from an error in the outputs of each layer: the sum of g g'
+// over tokens, for the gradient g of the loss on tokens that the model draws itself. It is kept in
+// files.
+class Sensitivity {
+ public:
+  // The name under which a block's own output is measured.
+  static constexpr const char* kBlockOutput = "output";
+
+  Sensitivity(const Model& model, std::filesystem::path folder)
+      : model_(model), folder_(std::move(folder)) {}
+
+  uint64_t disk_bytes(const HiddenStates::Shape& shape) const;
+  // Takes the first sequences of some text through the whole source, and back.
+  void measure(const CalibrationSet& sample, uint64_t seed, const RunOptions& run) const;
+  // [outputs, outputs], or empty for a layer that is not measured.
+  Tensor of(size_t block, const std::string& module) const;
+
+ private:
+  // How many outputs each has.
+  std::map<std::string, size_t> measured_in(size_t block) const;
+  std::filesystem::path file(size_t block, const std::string& name) const;
+
+  void go_back(const StepBack& step) const;
+
+  const Model& model_;
+  std::filesystem::path folder_;
+};
 
 }  // namespace bitpress

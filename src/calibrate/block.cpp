@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "codecs/cast.h"
-#include "stream/sparse_strip.h"
+#include "stream/worker.h"
 
 namespace bitpress {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "calibrate/backward.h"
 #include "calibrate/hidden_states.h"
-#include "calibrate/sensitivity.h"
 #include "engine/model.h"
 #include "plan/plan.h"
 

@@ -2,7 +2,7 @@
 
 #include "calibrate/hidden_states.h"
 #include "engine/sample_text.h"
-#include "plan/calibration.h"
+#include "plan/method.h"
 
 namespace bitpress {
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "codecs/cast.h"
-#include "stream/sparse_strip.h"
 #include "stream/worker.h"
 
 namespace bitpress {

@@ -1,7 +1,7 @@
 // With m the mean of the head's rows by a model's chances, h its input and Z its softmax's total,
 // KL = m (h - h') - log Z + log Z', and the gradient for h' is m' - m. No logit need be kept.
 
-#include "calibrate/divergence.h"
+#include "calibrate/backward.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,5 @@
 #include "calibrate/hidden_states.h"
 
-#include "calibrate/tensor_file.h"
-
 namespace bitpress {
 
 HiddenStates::HiddenStates(Device& device, const std::filesystem::path& path, const Shape& shape,

@@ -1,11 +1,31 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "base/file.h"
 #include "device/device.h"
 
 namespace bitpress {
+// A device's tensors in scratch files, as bare floats.
+
+inline void read_tensor(Device& device, const File& file, uint64_t offset, const Floats& to) {
+  std::vector<float> values(to.rows * to.cols);
+  file.read(offset, values.data(), values.size() * sizeof(float));
+  device.upload(values.data(), to);
+}
+
+inline Tensor read_tensor(Device& device, const File& file, uint64_t offset, size_t rows,
+                          size_t cols) {
+  Tensor tensor = device.allocate(rows, cols);
+  read_tensor(device, file, offset, tensor);
+  return tensor;
+}
+
+inline void write_tensor(Device& device, const File& file, uint64_t offset, const Floats& from) {
+  const std::vector<float> values = device.to_host(from);
+  file.write(offset, values.data(), values.size() * sizeof(float));
+}
 
 // What the calibration text has become between two blocks. It is kept in a file, which lets a run
 // resume, and also on the device if there is room.

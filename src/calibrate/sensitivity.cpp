@@ -1,11 +1,11 @@
-#include "calibrate/sensitivity.h"
+#include "calibrate/backward.h"
 
 #include <cmath>
 
 #include "base/strings.h"
 #include "calibrate/algebra.h"
 #include "calibrate/block.h"
-#include "calibrate/tensor_file.h"
+#include "calibrate/hidden_states.h"
 
 namespace bitpress {
 namespace {

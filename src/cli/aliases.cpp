@@ -1,4 +1,4 @@
-#include "cli/aliases.h"
+#include "cli/command.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/regex.h"
 #include "base/strings.h"
-#include "cli/decimal.h"
 
 namespace bitpress::cli {
 namespace {

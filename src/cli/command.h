@@ -1,12 +1,15 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
+#include "base/strings.h"
 #include "bitpress/compress.h"
 #include "cli/console.h"
 
@@ -68,5 +71,23 @@ std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> devices_command();
+
+// A command line with AutoRound's spellings turned into ours. docs/autoround.md lists them.
+std::vector<std::string> with_own_spellings(const std::vector<std::string>& words,
+                                            const Command& command);
+
+// The same for values that only AutoRound has.
+void use_own_values(QuantizeOptions& options);
+
+// A number in base ten that fits T: "010" is ten, and "0x8" is none. CLI11 would read both as 8.
+template <class T>
+std::optional<T> parse_decimal(std::string_view text) {
+  text = trim(text);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
 
 }  // namespace bitpress::cli

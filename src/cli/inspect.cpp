@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "bitpress/inspect.h"
 
 #include <fmt/format.h>
@@ -40,5 +42,58 @@ class Inspect : public Command {
 }  // namespace
 
 std::unique_ptr<Command> inspect_command() { return std::make_unique<Inspect>(); }
+
+namespace {
+
+Json verification_json(const Verification& result) {
+  Json json{{"ok", true}, {"format", result.format}, {"tensors_checked", result.tensors_checked}};
+  json["missing"] = result.missing;
+  if (!result.relative_error) return json;
+  json["relative_error"] = *result.relative_error;
+  json["errors"] = result.errors;
+  return json;
+}
+
+void print_errors(Verification& result) {
+  constexpr size_t kShown = 5;
+  if (result.errors.empty()) return print_line("Every tensor equals the source's");
+  std::stable_sort(result.errors.begin(), result.errors.end(), [](const auto& a, const auto& b) {
+    return a.relative_error > b.relative_error;
+  });
+  print_line("Weight error against the source: {:.2f}% over {}. The largest (--json lists all):",
+             100 * *result.relative_error, count_of(result.errors.size(), "tensor"));
+  std::vector<std::vector<std::string>> rows;
+  for (size_t i = 0; i < std::min(kShown, result.errors.size()); ++i) {
+    rows.push_back(
+        {fmt::format("{:.2f}%", 100 * result.errors[i].relative_error), result.errors[i].name});
+  }
+  print_table(rows, "rl");
+}
+
+class Verify : public Command {
+ public:
+  Verify() : Command("verify", "Check that a checkpoint is whole and consistent") {
+    run_options = &options_;
+    flags.push_back({"--against", "SOURCE", "Also measure each tensor's error", &options_.against});
+    add_component_flag(options_.component);
+  }
+
+  void run(const Console& console) override {
+    Verification result = verify(model_, options_);
+    console.end_progress();
+    if (console.json) return console.print_json(verification_json(result));
+    print_line("{} is {}: {}, {} checked", model_,
+               result.missing.empty() ? "whole" : "undamaged, but only part of a model",
+               result.format, count_of(result.tensors_checked, "tensor"));
+    if (result.relative_error) print_errors(result);
+  }
+
+ private:
+  VerifyOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> verify_command() { return std::make_unique<Verify>(); }
 
 }  // namespace bitpress::cli

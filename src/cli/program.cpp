@@ -8,9 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "cli/aliases.h"
 #include "cli/command.h"
-#include "cli/decimal.h"
 #include "cli/streams.h"
 #include "device/device.h"
 

@@ -1,6 +1,6 @@
 // The commands that write a checkpoint.
 
-#include "cli/aliases.h"
+#include "cli/command.h"
 #include "cli/print.h"
 
 namespace bitpress::cli {

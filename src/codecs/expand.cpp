@@ -1,4 +1,4 @@
-#include "codecs/expand.h"
+#include "codecs/sparsity.h"
 
 #include <algorithm>
 #include <limits>

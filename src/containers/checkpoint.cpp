@@ -7,7 +7,6 @@
 #include "base/regex.h"
 #include "base/strings.h"
 #include "containers/file_kinds.h"
-#include "containers/foreign_formats.h"
 
 namespace bitpress {
 namespace {

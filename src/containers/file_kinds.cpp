@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 
+#include "base/error.h"
 #include "base/regex.h"
 #include "base/strings.h"
 
@@ -77,6 +78,24 @@ bool is_checkpoint_weights(std::string_view name) {
   static const Regex usual(
       R"(^(model|diffusion_pytorch_model)(-\d+-of-\d+)?\.safetensors(\.index\.json)?\z)");
   return usual.find(name).has_value();
+}
+
+std::string_view foreign_format(const fs::path& file) {
+  constexpr std::pair<std::string_view, std::string_view> kByExtension[] = {
+      {".gguf", "GGUF"},       {".onnx", "ONNX"},    {".h5", "Keras"},
+      {".keras", "Keras"},     {".msgpack", "Flax"}, {".tflite", "TensorFlow Lite"},
+      {".mlmodel", "Core ML"}, {".nemo", "NeMo"},    {".npz", "NumPy"}};
+  for (const auto& [extension, format] : kByExtension) {
+    if (lower(file.extension().string()) == extension) return format;
+  }
+  return "";
+}
+
+void fail_foreign_format(const fs::path& file, std::string_view format) {
+  fail_file(file,
+            "this model is in the {} format, which is not supported; start from the model's float "
+            "checkpoint, in safetensors",
+            format);
 }
 
 }  // namespace bitpress

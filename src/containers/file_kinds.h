@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string_view>
 
 namespace bitpress {
@@ -20,5 +21,12 @@ FileKind file_kind(std::string_view relative_path);
 bool is_checkpoint_document(std::string_view name);
 // Whether it is the usual name of a model's shard or index.
 bool is_checkpoint_weights(std::string_view name);
+
+// Formats that bitpress does not read, so that a refusal can name them.
+
+// By a file's extension; empty if that is none of them.
+std::string_view foreign_format(const std::filesystem::path& file);
+
+[[noreturn]] void fail_foreign_format(const std::filesystem::path& file, std::string_view format);
 
 }  // namespace bitpress

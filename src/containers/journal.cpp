@@ -20,7 +20,7 @@ std::string boot_id() {
 // Replaces the journal in one step, so that a kill now loses nothing.
 fs::path rewritten(const fs::path& path, const std::string& job, const Journal::Items& finished) {
   std::string text = fmt::format("bitpress {} {}\n", job, boot_id());
-  for (const size_t item : finished) text += fmt::format("item {}\n", item);
+  for (const size_t item : finished) text += fmt::format("piece {}\n", item);
   const fs::path fresh = path.string() + ".new";
   const File file(fresh, File::Mode::Write);
   file.truncate(0);
@@ -45,7 +45,7 @@ Journal::Items Journal::read(const fs::path& path, const std::string& job) {
   size_t synced = 0;
   for (size_t number = 0; in >> word >> number;) {
     if (word == "synced") synced = number;
-    if (word == "item") items.push_back(number);
+    if (word == "piece") items.push_back(number);
   }
   if (its_boot != boot_id() || its_boot == kUnknownBoot) {
     items.resize(std::min(synced, items.size()));
@@ -70,7 +70,7 @@ void Journal::append(const std::string& lines) {
 
 void Journal::add(size_t item) {
   const std::lock_guard lock(mutex_);
-  append(fmt::format("item {}\n", item));
+  append(fmt::format("piece {}\n", item));
   ++items_;
 }
 

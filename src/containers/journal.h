@@ -15,7 +15,7 @@ namespace bitpress {
 // Records which items of a job are written, so that a later run can skip them. One line each:
 //
 //   bitpress JOB BOOT     which job this is, and since which boot of the machine
-//   item 17              this item is written
+//   piece 17              this item is written
 //   synced 12             the first 12 items listed are on the disk
 //
 // After a kill the kernel still holds every write, so all items count. After a restart only the

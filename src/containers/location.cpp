@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "containers/file_kinds.h"
-#include "containers/foreign_formats.h"
 
 namespace bitpress {
 namespace {

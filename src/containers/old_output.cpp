@@ -1,4 +1,4 @@
-#include "containers/old_output.h"
+#include "containers/output.h"
 
 #include <algorithm>
 

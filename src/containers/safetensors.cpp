@@ -1,4 +1,4 @@
-#include "containers/safetensors.h"
+#include "containers/container.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
-#include "containers/foreign_formats.h"
+#include "containers/file_kinds.h"
 
 namespace bitpress {
 namespace {

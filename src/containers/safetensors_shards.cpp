@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "containers/safetensors.h"
+#include "containers/container.h"
 
 namespace bitpress {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "bitpress/evaluate.h"
 #include "engine/sample_text.h"
 
 namespace bitpress {
@@ -22,5 +23,8 @@ struct Scores {
 // one block of each, or one slice of their heads.
 Scores score(const Model& model, const Model* source, const Windows& windows,
              const RunOptions& run);
+
+// The figures that the scores alone give.
+Evaluation summarize(const Scores& scores);
 
 }  // namespace bitpress

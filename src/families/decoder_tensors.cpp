@@ -1,4 +1,4 @@
-#include "families/decoder_tensors.h"
+#include "families/decoder_options.h"
 
 #include <fmt/format.h>
 

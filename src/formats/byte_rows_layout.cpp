@@ -1,4 +1,4 @@
-#include "formats/byte_rows_layout.h"
+#include "formats/layout.h"
 
 #include <algorithm>
 #include <cstring>

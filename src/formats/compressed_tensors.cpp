@@ -7,9 +7,8 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "codecs/pack.h"
-#include "formats/byte_rows_layout.h"
 #include "formats/compressed_tensors_config.h"
-#include "formats/packed_rows_layout.h"
+#include "formats/layout.h"
 
 namespace bitpress {
 namespace {

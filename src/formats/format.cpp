@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "codecs/cast.h"
-#include "formats/byte_rows_layout.h"
+#include "formats/layout.h"
 
 namespace bitpress {
 
@@ -40,16 +40,6 @@ const Format* format_claiming(const Json& manifest) {
 
 Support Format::in_transformers(const Layer& /*layer*/) const {
   return {Support::Level::No, "it has no reader for this format; use `bitpress dequantize`"};
-}
-
-Support Format::in_vllm(const Layer& layer) const { return Format::in_transformers(layer); }
-
-std::string Format::scheme_fault(const Scheme& /*scheme*/) const { return "is only read"; }
-
-std::string Format::shape_fault(const Layer& /*layer*/) const { return ""; }
-
-DType Format::scale_dtype(const Layer& /*layer*/, std::optional<DType> /*existing*/) const {
-  return DType::F16;
 }
 
 const Layout* Format::layout(const Scheme& /*scheme*/, bool /*any_asymmetric*/) const {

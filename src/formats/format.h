@@ -106,7 +106,7 @@ class Format {
   virtual Recipe read_recipe(const Json& manifest) const = 0;
   virtual std::vector<Layer> find_layers(const Json& manifest, const Stored& stored) const = 0;
   virtual Support in_transformers(const Layer& layer) const;
-  virtual Support in_vllm(const Layer& layer) const;
+  virtual Support in_vllm(const Layer& layer) const { return Format::in_transformers(layer); }
   // What transformers cannot do with the layers together, though it takes each alone.
   virtual std::string transformers_fault(Layers /*all*/) const { return ""; }
   // Runtimes besides those two. For an overlay, `beneath` is the checkpoint's own format, if any.
@@ -119,10 +119,12 @@ class Format {
   virtual bool is_implied_by(const Scheme& /*scheme*/) const { return false; }
 
   // These two finish the sentences "the format ..." and "it has ...", or are empty if all is well.
-  virtual std::string scheme_fault(const Scheme& scheme) const;
-  virtual std::string shape_fault(const Layer& layer) const;
+  virtual std::string scheme_fault(const Scheme& /*scheme*/) const { return "is only read"; }
+  virtual std::string shape_fault(const Layer& /*layer*/) const { return ""; }
   // The type of a new layer's scales. Recoded ones have `existing`, to be kept where possible.
-  virtual DType scale_dtype(const Layer& layer, std::optional<DType> existing) const;
+  virtual DType scale_dtype(const Layer& /*layer*/, std::optional<DType> /*existing*/) const {
+    return DType::F16;
+  }
   virtual const Layout* layout(const Scheme& scheme, bool any_asymmetric) const;
   // The manifests by file name. One named "" goes into config.json as quantization_config.
   virtual std::map<std::string, Json> describe(const Contents& contents) const;

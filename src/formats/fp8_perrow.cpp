@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "formats/byte_rows_layout.h"
 #include "formats/format.h"
+#include "formats/layout.h"
 
 namespace bitpress {
 namespace {

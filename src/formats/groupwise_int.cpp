@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "formats/format.h"
-#include "formats/packed_rows_layout.h"
+#include "formats/layout.h"
 
 namespace bitpress {
 namespace {

@@ -126,4 +126,27 @@ std::vector<Field> dense_fields_of(const Layer& layer);
 // Sets the tile's group_of from a stored I32 index, unless that says the usual runs of columns.
 void read_group_index(const Layer& layer, const std::byte* index, Tile& tile);
 
+// A byte for each weight, under the tensor's own name and in its own shape:
+//
+//   KEY             I8 or F8_E4M3
+//   KEY + suffix    float [ceil(N/block_rows), G], or one scale for the whole tensor
+//   KEY_zero_point  I8, shaped like the scales; only if asymmetric, and only read
+const Layout* byte_rows_layout(const std::string& scale_suffix);
+
+// Integer codes packed along each row. For the tensor KEY, a matrix of N rows and K columns in
+// G groups, at b bits:
+//
+//   KEY_packed      I32 [N, ceil(K*b/32)]
+//   KEY_scale       float [N, G]
+//   KEY_zero_point  I32 [ceil(N*b/32), G]   packed along N; only if asymmetric
+struct PackedRows {
+  bool padded = false;      // K is rounded up to whole groups
+  bool with_shape = false;  // KEY_shape, I64 [2], holds N and K
+  // These two are only read.
+  bool with_group_index = false;  // KEY_g_idx, I32 [K]
+  bool word_aligned = false;      // no code crosses a word, as in compressed-tensors up to 0.14
+};
+
+const Layout* packed_rows_layout(PackedRows options);
+
 }  // namespace bitpress

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/text_file.h"
-#include "containers/foreign_formats.h"
+#include "containers/file_kinds.h"
 
 namespace bitpress {
 namespace {

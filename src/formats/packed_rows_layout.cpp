@@ -1,4 +1,4 @@
-#include "formats/packed_rows_layout.h"
+#include "formats/layout.h"
 
 #include <algorithm>
 #include <array>

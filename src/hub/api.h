@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
@@ -13,9 +14,22 @@
 #include "bitpress/run.h"
 #include "hub/http.h"
 #include "hub/names.h"
-#include "hub/settings.h"
 
 namespace bitpress {
+
+// The settings that bitpress shares with huggingface_hub.
+struct HubSettings {
+  std::filesystem::path cache;  // absolute
+  std::string endpoint;         // no trailing slash
+  std::string token;            // may be empty
+  std::string token_source;     // the variable or the file that holds it
+  std::string ca_bundle;        // may be empty
+  bool offline = false;
+  int metadata_timeout = 10;  // seconds
+  int download_timeout = 10;
+
+  static HubSettings from_environment();
+};
 
 struct HubListing {
   std::string commit;

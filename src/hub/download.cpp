@@ -1,4 +1,4 @@
-#include "hub/download.h"
+#include "hub/fetch.h"
 
 #include <algorithm>
 #include <atomic>
@@ -11,8 +11,7 @@
 #include "base/strings.h"
 #include "base/thread_pool.h"
 #include "containers/file_kinds.h"
-#include "hub/files.h"
-#include "hub/hash.h"
+#include "hub/cache.h"
 #include "hub/hub.h"
 
 namespace bitpress {

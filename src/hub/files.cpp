@@ -1,4 +1,4 @@
-#include "hub/files.h"
+#include "hub/fetch.h"
 
 #include <algorithm>
 #include <map>

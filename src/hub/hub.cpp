@@ -6,9 +6,7 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "containers/file_kinds.h"
-#include "hub/download.h"
-#include "hub/files.h"
-#include "hub/stream.h"
+#include "hub/fetch.h"
 
 namespace bitpress {
 namespace {

@@ -1,4 +1,4 @@
-#include "hub/settings.h"
+#include "hub/api.h"
 
 #include <pwd.h>
 #include <unistd.h>

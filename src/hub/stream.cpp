@@ -1,11 +1,11 @@
-#include "hub/stream.h"
+#include "hub/fetch.h"
 
 #include <cstring>
 
 #include "base/error.h"
 #include "base/run.h"
 #include "base/thread_pool.h"
-#include "containers/safetensors.h"
+#include "containers/container.h"
 
 namespace bitpress {
 namespace {

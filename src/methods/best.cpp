@@ -2,7 +2,6 @@
 // Codes are not tuned: from that start, changing them by the gradient only adds loss.
 
 #include "calibrate/codes.h"
-#include "methods/distiller.h"
 #include "methods/methods.h"
 #include "methods/tuning.h"
 

@@ -1,12 +1,13 @@
-#include "methods/distiller.h"
+#include "methods/methods.h"
 
 #include <limits>
 
 #include "base/error.h"
 #include "base/run.h"
+#include "calibrate/backward.h"
+#include "calibrate/calibrator.h"
 #include "calibrate/codes.h"
-#include "calibrate/divergence.h"
-#include "calibrate/tensor_file.h"
+#include "calibrate/hidden_states.h"
 #include "methods/scale_store.h"
 #include "methods/tuning.h"
 

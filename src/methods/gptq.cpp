@@ -3,9 +3,9 @@
 #include "calibrate/algebra.h"
 #include "calibrate/codes.h"
 #include "codecs/cast.h"
-#include "methods/layer_fit.h"
+#include "methods/hessian.h"
 #include "methods/methods.h"
-#include "stream/sparse_strip.h"
+#include "stream/worker.h"
 
 namespace bitpress {
 namespace {

@@ -2,8 +2,6 @@
 // gradients G for tokens that the model draws. Rows' errors are about independent, so each row's
 // product is squared by itself, which leaves far less noise.
 
-#include "methods/influence.h"
-
 #include <unistd.h>
 
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "methods/layer_fit.h"
+#include "methods/hessian.h"
 
 #include <algorithm>
 #include <array>

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <tuple>
 
-#include "methods/layer_fit.h"
+#include "methods/hessian.h"
 #include "methods/methods.h"
-#include "stream/sparse_strip.h"
+#include "stream/worker.h"
 
 namespace bitpress {
 namespace {

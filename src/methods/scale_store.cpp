@@ -1,6 +1,6 @@
 #include "methods/scale_store.h"
 
-#include "calibrate/tensor_file.h"
+#include "calibrate/hidden_states.h"
 
 namespace bitpress {
 

@@ -1,4 +1,4 @@
-#include "plan/budget_curve.h"
+#include "plan/plan.h"
 
 #include <fmt/format.h>
 

@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "plan/budget_curve.h"
+#include "plan/plan.h"
 #include "plan/planners.h"
 
 namespace bitpress {

@@ -1,4 +1,4 @@
-#include "plan/pattern.h"
+#include "plan/request.h"
 
 #include "base/error.h"
 #include "base/strings.h"

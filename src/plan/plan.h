@@ -2,17 +2,47 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bitpress/summary.h"
+#include "families/roles.h"
+#include "formats/format.h"
 #include "formats/slidesparse.h"
-#include "plan/bit_counter.h"
-#include "plan/calibration.h"
+#include "plan/method.h"
 #include "source/source.h"
 #include "source/tensor_view.h"
 
 namespace bitpress {
+
+// Bits for each weight of the layers that a format compresses by default.
+class BitCounter {
+ public:
+  explicit BitCounter(const Format* format)
+      : scope_(format ? format->traits().scope : Scope::Linears) {}
+
+  void add(const Layer& layer, const Role& role) {
+    if (!role.is_usual_in(scope_)) return;
+    weights_ += layer.rows * layer.cols;
+    for (const Field& field : fields_of(layer)) {
+      if (field.step_rows != Field::kWhole) bytes_ += field.bytes();
+    }
+  }
+
+  uint64_t bytes() const { return bytes_; }
+  double bits_per_weight() const { return bits_per_weight(bytes_); }
+  // If the same layers took this much.
+  double bits_per_weight(uint64_t bytes) const {
+    return weights_ == 0 ? 0 : 8.0 * bytes / weights_;
+  }
+
+ private:
+  Scope scope_;
+  uint64_t bytes_ = 0;
+  uint64_t weights_ = 0;
+};
 
 // How one layer of the output is made.
 struct Job {
@@ -76,5 +106,15 @@ void describe(Plan& plan, Contents contents);
 // Shares the jobs out to shards, and lists every file. A report records the two names.
 void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
              const std::string& output);
+
+// The side file in which a mixed checkpoint keeps its predicted losses, for `eval`'s report.
+
+constexpr std::string_view kCurveFile = "bitpress_budget.csv";
+
+// Its size does not depend on the numbers, so a budget can allow for it before they are known.
+std::string curve_text(const BudgetFit& fit);
+
+// Only `measured` and the curve's bits and losses. Nothing if the file is absent or damaged.
+std::optional<BudgetFit> read_curve(const std::filesystem::path& folder);
 
 }  // namespace bitpress

@@ -1,10 +1,10 @@
-#include "source/expected_tensors.h"
+#include "source/source.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "families/decoder_tensors.h"
+#include "families/decoder_options.h"
 
 namespace bitpress {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "codecs/cast.h"
-#include "codecs/expand.h"
+#include "codecs/sparsity.h"
 
 namespace bitpress {
 namespace {

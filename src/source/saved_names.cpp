@@ -1,4 +1,4 @@
-#include "source/saved_names.h"
+#include "source/source.h"
 
 #include <algorithm>
 

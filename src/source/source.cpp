@@ -7,7 +7,6 @@
 #include "base/strings.h"
 #include "formats/slidesparse.h"
 #include "hub/hub.h"
-#include "source/expected_tensors.h"
 
 namespace bitpress {
 namespace {

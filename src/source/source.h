@@ -10,9 +10,30 @@
 #include "families/family.h"
 #include "families/roles.h"
 #include "formats/manifest.h"
-#include "source/saved_names.h"
 
 namespace bitpress {
+
+// From the names under which a training script saved the tensors to those that runtimes look for.
+class SavedNames {
+ public:
+  explicit SavedNames(const Checkpoint& checkpoint);
+
+  std::string runtime_name(const std::string& saved) const;
+  // Says what was renamed; empty if nothing was.
+  const std::string& warning() const { return warning_; }
+  // Set if the decoder was saved by itself, as `LlamaModel` is. Its modules have this prefix when a
+  // class with a head loads it, and none otherwise.
+  const std::string& optional_prefix() const { return optional_prefix_; }
+
+ private:
+  std::string outer_;    // to take off the start of every name
+  std::string missing_;  // to put before the decoder's tensors
+  std::string optional_prefix_;
+  std::string warning_;
+};
+
+// Whether the config's `architectures` has a class whose name ends like this.
+bool has_architecture(const Json& config, std::string_view ending);
 
 // One of a model's tensors, however it is stored.
 struct Weight : Layer {
@@ -72,5 +93,16 @@ class Source {
 // Opens a MODEL argument. A pipeline needs its component, unless just one of them is compressed.
 std::unique_ptr<Source> open_source(const std::string& model, const std::string& component,
                                     const RunOptions& run, bool stream = false);
+
+// A source's tensors, held against its config.
+
+// Refuses a tensor whose shape the config contradicts, as when a sharded save was never gathered.
+void check_shapes(const Source& source);
+
+// The tensors that the config calls for and the source lacks; of a whole block, only the first.
+std::vector<std::string> missing_tensors(const Source& source);
+
+// "config.json calls for a, b and 3 more, which the checkpoint lacks"
+std::string describe_missing(const std::vector<std::string>& missing);
 
 }  // namespace bitpress

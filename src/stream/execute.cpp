@@ -5,10 +5,9 @@
 
 #include "base/error.h"
 #include "base/run.h"
-#include "base/stopwatch.h"
 #include "containers/journal.h"
 #include "stream/work_files.h"
-#include "stream/write_items.h"
+#include "stream/work_items.h"
 
 namespace bitpress {
 namespace {

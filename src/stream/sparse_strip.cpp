@@ -1,4 +1,4 @@
-#include "stream/sparse_strip.h"
+#include "stream/worker.h"
 
 #include <cstring>
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "containers/old_output.h"
+#include "containers/output.h"
 
 namespace bitpress {
 namespace {

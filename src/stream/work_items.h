@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "stream/worker.h"
 
 namespace bitpress {
 
@@ -21,7 +22,7 @@ struct WorkItem {
 
 std::vector<WorkItem> work_items_of(const Plan& plan);
 
-// The output file that a item lies in.
+// The output file that an item lies in.
 inline size_t file_of(const Plan& plan, const WorkItem& item) {
   return item.kind == WorkItem::Kind::FileBytes ? item.index
                                                 : plan.jobs[item.index].positions[0].file;
@@ -32,5 +33,15 @@ std::string fingerprint(const Plan& plan);
 // Compares fingerprints from two machines, leaving out what their file systems may number
 // otherwise.
 bool is_same_plan(std::string_view fingerprint, std::string_view other);
+
+[[noreturn]] void fail_changed(const std::filesystem::path& source);
+
+// `file` is the item's file_of(). Throws LostFile if it has been cut short.
+void write_item(const Plan& plan, const WorkItem& item, const File& file, Worker& worker,
+                const LayerResult* prepared = nullptr);
+
+// Calls `task` for each index below `count`, on threads that each have a Worker.
+void with_workers(const Plan& plan, const RunOptions& run, size_t count,
+                  const std::function<void(size_t, Worker&)>& task);
 
 }  // namespace bitpress

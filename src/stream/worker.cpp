@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "codecs/cast.h"
-#include "stream/sparse_strip.h"
 
 namespace bitpress {
 namespace {

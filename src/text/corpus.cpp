@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/text_file.h"
-#include "text/records.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 

@@ -1,4 +1,4 @@
-#include "text/records.h"
+#include "text/corpus.h"
 
 #include <algorithm>
 #include <cmath>

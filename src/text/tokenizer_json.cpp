@@ -1,4 +1,4 @@
-#include "text/tokenizer_json.h"
+#include "text/tokenizer_spec.h"
 
 #include <fstream>
 #include <string>

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "text/tokenizer_json.h"
 #include "text/unicode.h"
 
 namespace bitpress {

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "containers/safetensors.h"
+#include "containers/container.h"
 #include "formats/manifest.h"
 #include "formats/slidesparse.h"
 #include "text/corpus.h"

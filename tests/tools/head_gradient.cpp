@@ -7,8 +7,8 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "calibrate/divergence.h"
-#include "calibrate/tensor_file.h"
+#include "calibrate/backward.h"
+#include "calibrate/hidden_states.h"
 
 namespace bitpress {
 namespace {

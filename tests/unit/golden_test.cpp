@@ -3,7 +3,7 @@
 #include <map>
 
 #include "bitpress/compress.h"
-#include "containers/safetensors.h"
+#include "containers/container.h"
 #include "files.h"
 #include "targets.h"
 

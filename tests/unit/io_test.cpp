@@ -4,8 +4,8 @@
 
 #include "base/text_file.h"
 #include "bitpress/error.h"
+#include "containers/container.h"
 #include "containers/journal.h"
-#include "containers/safetensors.h"
 #include "files.h"
 
 namespace bitpress {

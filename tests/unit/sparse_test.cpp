@@ -5,9 +5,9 @@
 #include <random>
 
 #include "codecs/cast.h"
-#include "codecs/expand.h"
 #include "codecs/pack.h"
 #include "codecs/sparse_row.h"
+#include "codecs/sparsity.h"
 #include "sparse_product.h"
 #include "targets.h"
 

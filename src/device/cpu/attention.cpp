@@ -1,12 +1,10 @@
-#include "device/cpu/attention.h"
+#include "device/cpu/cpu_device.h"
 
 #include <algorithm>
 
 #include "base/buffer.h"
 #include "base/dtype.h"
 #include "device/band.h"
-#include "device/cpu/launch.h"
-#include "device/cpu/product.h"
 
 namespace bitpress::cpu {
 namespace {

@@ -8,9 +8,6 @@
 #include "base/buffer.h"
 #include "base/dtype.h"
 #include "base/thread_pool.h"
-#include "device/cpu/attention.h"
-#include "device/cpu/launch.h"
-#include "device/cpu/product.h"
 
 namespace bitpress::cpu {
 namespace {

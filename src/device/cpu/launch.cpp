@@ -1,4 +1,4 @@
-#include "device/cpu/launch.h"
+#include "device/cpu/cpu_device.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device/cpu/launch.cpp"

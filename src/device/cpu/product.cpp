@@ -1,4 +1,4 @@
-#include "device/cpu/product.h"
+#include "device/cpu/cpu_device.h"
 
 #include "base/buffer.h"
 

@@ -1,6 +1,6 @@
 #include "base/dtype.h"
 #include "device/band.h"
-#include "device/gpu/operations.h"
+#include "device/gpu/gpu_device.h"
 
 namespace bitpress::gpu {
 namespace {

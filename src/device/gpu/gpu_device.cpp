@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "device/gpu/operations.h"
 
 namespace bitpress::gpu {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
-#include "device/gpu/operations.h"
+#include "device/gpu/gpu_device.h"
 
 namespace bitpress::gpu {
 namespace {

@@ -3,7 +3,7 @@
 // that widens the sums, which the library cannot write as F32 either.
 
 #include "base/dtype.h"
-#include "device/gpu/operations.h"
+#include "device/gpu/gpu_device.h"
 
 namespace bitpress::gpu {
 namespace {
