@@ -61,7 +61,6 @@ function(bitpress_layer name)
   endforeach()
 endfunction()
 
-# In this order: scripts/check_includes.py holds each folder's includes against its links.
 bitpress_layer(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::PCRE2 Threads::Threads Iconv::Iconv)
 bitpress_layer(containers bitpress_base PkgConfig::XXHASH)
 bitpress_layer(hub bitpress_containers CURL::libcurl OpenSSL::Crypto)

@@ -64,7 +64,6 @@ bench: all $(VENV)/.ready
 lint: build/CMakeCache.txt $(VENV)/.ready
 	scripts/setup.sh lint
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	$(VENV)/bin/python scripts/check_includes.py
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy

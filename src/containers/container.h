@@ -48,10 +48,9 @@ class Container {
   // those of the checkpoint's other files.
   virtual std::vector<StoredTensor> read(const File& file, size_t known) const = 0;
 
-  // Gives each tensor its position. The result has the shards with their headers, and then any
-  // index; their names start with `stem`.
-  virtual std::vector<OutputFile> lay_out(std::span<const OutputTensor> tensors,
-                                          const std::string& stem,
+  // Gives each tensor its position, and may reorder them. The result has the shards with their
+  // headers, and then any index; their names start with `stem`.
+  virtual std::vector<OutputFile> lay_out(std::span<OutputTensor> tensors, const std::string& stem,
                                           uint64_t max_shard_size) const = 0;
 };
 
@@ -62,7 +61,7 @@ constexpr size_t kMaxTensors = 1'000'000;          // in a checkpoint
 
 // The two halves of safetensors_container().
 std::vector<StoredTensor> read_safetensors(const File& file, size_t known = 0);
-std::vector<OutputFile> lay_out_safetensors(std::span<const OutputTensor> tensors,
+std::vector<OutputFile> lay_out_safetensors(std::span<OutputTensor> tensors,
                                             const std::string& stem, uint64_t max_shard_size);
 
 }  // namespace bitpress

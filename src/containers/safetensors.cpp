@@ -141,7 +141,7 @@ const Container& safetensors_container() {
     std::vector<StoredTensor> read(const File& file, size_t known) const override {
       return read_safetensors(file, known);
     }
-    std::vector<OutputFile> lay_out(std::span<const OutputTensor> tensors, const std::string& stem,
+    std::vector<OutputFile> lay_out(std::span<OutputTensor> tensors, const std::string& stem,
                                     uint64_t max_shard_size) const override {
       return lay_out_safetensors(tensors, stem, max_shard_size);
     }

@@ -10,32 +10,33 @@
 namespace bitpress {
 namespace {
 
-using Shard = std::vector<OutputTensor>;
+using Shard = std::span<OutputTensor>;
 
 std::string_view name_of(const OutputTensor& tensor) { return tensor.spec->name; }
 
 // Only a layer that is too large by itself passes the limit.
-std::vector<Shard> fill_shards(std::span<const OutputTensor> tensors, uint64_t max_shard_size) {
+std::vector<Shard> fill_shards(std::span<OutputTensor> tensors, uint64_t max_shard_size) {
   constexpr size_t kMostTensors = 100'000;  // keeps a header far below the format's limit
-  std::vector<Shard> shards(1);
+  std::vector<Shard> shards{tensors.first(0)};
   uint64_t filled = 0;
   for (auto first = tensors.begin(), end = first; first != tensors.end(); first = end) {
     end = std::ranges::find_if(first + 1, tensors.end(), &OutputTensor::starts_layer);
     uint64_t bytes = 0;
     for (auto tensor = first; tensor != end; ++tensor) bytes += tensor->spec->bytes();
     if (filled > 0 && (filled + bytes > max_shard_size || shards.back().size() > kMostTensors)) {
-      shards.emplace_back();
+      shards.emplace_back(first, 0);
       filled = 0;
     }
     filled += bytes;
-    shards.back().insert(shards.back().end(), first, end);
+    shards.back() = {shards.back().begin(), end};
   }
   return shards;
 }
 
 // Sorts each shard by name, and gives the tensors of all in that order.
-Shard sort_by_name(std::vector<Shard>& shards) {
-  Shard all;
+std::vector<OutputTensor> sort_by_name(std::vector<Shard>& shards, size_t count) {
+  std::vector<OutputTensor> all;
+  all.reserve(count);
   for (Shard& shard : shards) {
     std::ranges::sort(shard, {}, name_of);
     const auto added = all.insert(all.end(), shard.begin(), shard.end());
@@ -108,10 +109,10 @@ std::string index_text(const Shard& tensors, std::span<const OutputFile> files) 
 
 }  // namespace
 
-std::vector<OutputFile> lay_out_safetensors(std::span<const OutputTensor> tensors,
+std::vector<OutputFile> lay_out_safetensors(std::span<OutputTensor> tensors,
                                             const std::string& stem, uint64_t max_shard_size) {
   std::vector<Shard> shards = fill_shards(tensors, max_shard_size);
-  const Shard by_name = sort_by_name(shards);
+  std::vector<OutputTensor> by_name = sort_by_name(shards, tensors.size());
   if (shards.size() == 1) return {place_tensors(shards[0], 0, stem + ".safetensors")};
   std::vector<OutputFile> files;
   for (size_t i = 0; i < shards.size(); ++i) {

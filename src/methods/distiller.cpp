@@ -19,12 +19,12 @@ constexpr size_t kStepsPerSave = 16;
 
 using Window = std::span<const int32_t>;
 
-constexpr const char* kTextFile = "distil-text.i32";  // each step's window, then those held out
-constexpr const char* kFixedFile = "distil-codes.bin";
+constexpr const char* kTextFile = "student-text.i32";  // each step's window, then those held out
+constexpr const char* kFixedFile = "student.bin";
 // The state is followed by the number of steps that led to it.
-constexpr const char* kStateFile = "distil-state.bin";
-constexpr const char* kNextStateFile = "distil-state.next";
-constexpr const char* kActivationsFile = "distil-inputs.f32";
+constexpr const char* kStateFile = "student-state.bin";
+constexpr const char* kNextStateFile = "student-state.next";
+constexpr const char* kActivationsFile = "student-inputs.f32";
 
 class Distiller : public FinalStage {
  public:

@@ -18,7 +18,7 @@ TEST(Safetensors, ADamagedHeaderIsAnErrorOrStillCoversTheFile) {
   const TensorSpec a{"a", DType::F32, {3, 4}};
   const TensorSpec b{"b", DType::BF16, {5}};
   ShardOffset position{};
-  const std::array<OutputTensor, 2> tensors{{{&a, &position, true}, {&b, &position, true}}};
+  std::array<OutputTensor, 2> tensors{{{&a, &position, true}, {&b, &position, true}}};
   const std::string header = lay_out_safetensors(tensors, "model", 1000)[0].head;
   const std::string whole = header + std::string(58, 'x');
   const File file(scratch / "f", File::Mode::Write);
