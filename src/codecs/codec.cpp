@@ -9,6 +9,7 @@ namespace {
 constexpr const Codec* kCodecs[] = {
     &kIntegerCodec,  //
     &kFp8Codec,
+    &kMxfp4Codec,
 };
 
 }  // namespace

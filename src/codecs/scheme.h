@@ -11,6 +11,7 @@ namespace bitpress {
 struct Codec;
 extern const Codec kIntegerCodec;
 extern const Codec kFp8Codec;
+extern const Codec kMxfp4Codec;
 
 // How a runtime rounds a layer's input, to 8 bits of the weights' kind of number.
 enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };

@@ -9,6 +9,7 @@
 #include "codecs/pack.h"
 #include "formats/compressed_tensors_config.h"
 #include "formats/layout.h"
+#include "formats/mxfp4_layout.h"
 
 namespace bitpress {
 namespace {
@@ -41,6 +42,8 @@ const Packing kPackings[] = {
     {&kIntegerCodec, "pack-quantized", "int", "", word_layout, packed_layer},
     {&kIntegerCodec, "int-quantized", "int", "W8A8", byte_layout, packed_layer},
     {&kFp8Codec, "float-quantized", "float", "FP8 FP8_DYNAMIC FP8_BLOCK", byte_layout},
+    {&kMxfp4Codec, "mxfp4-pack-quantized", "float", "MXFP4A16", mxfp4_layout, mxfp4_layer,
+     DType::F8E8M0, "torch.uint8"},
 };
 
 class CompressedTensors : public Format {
