@@ -83,37 +83,47 @@ void ViewReader::open(const TensorView& view, size_t end_row) {
   cols_ = view.cols();
   end_row_ = end_row;
   loaded_begin_ = loaded_end_ = 0;
-  reader_.open(*view.weight, view.stored_rows.first + (view.transposed ? cols_ : end_row));
+  const TensorView::Axis& rows = view.stored_rows;
+  const size_t count = view.transposed ? rows.count : end_row;
+  reader_.open(*view.weight, count == 0 ? rows.first : rows.first + (count - 1) * rows.step + 1);
 }
 
 Tile& ViewReader::codes(size_t row, size_t count) {
   return reader_.codes(view_.stored_rows.first + row, count);
 }
 
-void ViewReader::load_transposed(size_t row, size_t count) {
+// Makes a window of the view's rows from the stored ones, a tile of those at a time.
+void ViewReader::gather(size_t row, size_t count) {
   if (row >= loaded_begin_ && row + count <= loaded_end_) return;
+  const size_t ahead = view_.transposed ? rows_in_window(cols_ * sizeof(float)) : 0;
   loaded_begin_ = row;
-  loaded_end_ =
-      std::max(row + count, std::min(row + rows_in_window(cols_ * sizeof(float)), end_row_));
-  const size_t rows = loaded_end_ - row;
-  transposed_.resize(rows * cols_);
-  widened_.resize(kTileRows * rows);
-  for (size_t k = 0; k < cols_; k += kTileRows) {
-    const Rows stored =
-        reader_.numbers(view_.stored_rows.first + k, std::min(kTileRows, cols_ - k));
-    for (size_t r = 0; r < stored.rows; ++r) {
-      widen(stored.row(r) + (view_.stored_cols.first + row) * dtype_bytes(stored.dtype),
-            stored.dtype, &widened_[r * rows], rows);
+  loaded_end_ = std::max(row + count, std::min(row + ahead, end_row_));
+  const TensorView window = view_.slice_rows(row, loaded_end_ - row);
+  const TensorView::Axis& rows = window.stored_rows;
+  const TensorView::Axis& cols = window.stored_cols;
+  const size_t span = (cols.count - 1) * cols.step + 1;
+  gathered_.resize(rows.count * cols.count);
+  widened_.resize(kTileRows * span);
+  for (size_t done = 0; done < rows.count; done += kTileRows) {
+    const size_t taken = std::min(kTileRows, rows.count - done);
+    const Rows stored = reader_.numbers(rows.first + done * rows.step, (taken - 1) * rows.step + 1);
+    for (size_t r = 0; r < taken; ++r) {
+      float* values = &widened_[r * span];
+      widen(stored.row(r * rows.step) + cols.first * dtype_bytes(stored.dtype), stored.dtype,
+            values, span);
+      for (size_t k = 1; cols.step > 1 && k < cols.count; ++k) values[k] = values[k * cols.step];
+      if (!view_.transposed) std::copy_n(values, cols_, &gathered_[(done + r) * cols_]);
     }
-    transpose_words(widened_.data(), rows * sizeof(float), &transposed_[k], cols_ * sizeof(float),
-                    stored.rows, rows);
+    if (view_.transposed)
+      transpose_words(widened_.data(), span * sizeof(float), &gathered_[done],
+                      cols_ * sizeof(float), taken, cols.count);
   }
 }
 
 Rows ViewReader::numbers(size_t row, size_t count) {
-  if (!view_.transposed) return reader_.numbers(view_.stored_rows.first + row, count);
-  load_transposed(row, count);
-  return {&transposed_[(row - loaded_begin_) * cols_], DType::F32, count, cols_,
+  if (view_.is_stored_rows()) return reader_.numbers(view_.stored_rows.first + row, count);
+  gather(row, count);
+  return {&gathered_[(row - loaded_begin_) * cols_], DType::F32, count, cols_,
           cols_ * sizeof(float)};
 }
 

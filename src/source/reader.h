@@ -40,7 +40,7 @@ class ViewReader {
  public:
   void open(const TensorView& view, size_t end_row);
 
-  // These two are not for a transposed view.
+  // These two are only for a view that is_stored_rows().
   const Strip& strip(size_t row, size_t count) {
     return reader_.strip(view_.stored_rows.first + row, count);
   }
@@ -50,7 +50,7 @@ class ViewReader {
   const float* floats(size_t row, size_t count);
 
  private:
-  void load_transposed(size_t row, size_t count);
+  void gather(size_t row, size_t count);
 
   TensorView view_;
   size_t cols_ = 0;
@@ -58,7 +58,7 @@ class ViewReader {
   size_t loaded_begin_ = 0;
   size_t loaded_end_ = 0;
   WeightReader reader_;
-  Buffer<float> transposed_;
+  Buffer<float> gathered_;
   Buffer<float> widened_;
 };
 

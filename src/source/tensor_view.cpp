@@ -19,6 +19,8 @@ const std::vector<Fusion> kFusions{
     {"down_proj", {"down_proj"}, "gate_up_proj"},
     {"w13", {"w1", "w3"}, "w2"},
     {"w2", {"w2"}, "w13"},
+    {"input_linear", {"gate_proj", "up_proj"}, "output_linear"},
+    {"output_linear", {"down_proj"}, "input_linear"},
     {"gate_proj", {"gate_proj"}, ""},
     {"up_proj", {"up_proj"}, ""},
 };
@@ -44,7 +46,9 @@ std::optional<Experts> arrangement(const Weight& weight, const Weight* partner, 
 }
 
 std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
-  const std::string module = weight.module();
+  const bool is_bias = is_fused_bias(weight);
+  const std::string module =
+      is_bias ? weight.name.substr(0, weight.name.size() - 5) : weight.module();
   const size_t dot = module.rfind('.');
   const std::string parent = module.substr(0, dot);
   const auto fusion = std::find_if(kFusions.begin(), kFusions.end(), [&](const Fusion& row) {
@@ -54,26 +58,28 @@ std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
   const Weight* partner = source.find(
       fmt::format("{}.{}{}", parent, fusion->partner, weight.name.substr(module.size())));
   const size_t shares = fusion->modules.size();
-  const auto order = arrangement(weight, partner, shares == 2, source);
-  if (!order || order == Experts::Interleaved) return {};
+  const auto order = is_bias ? source.family().experts.value_or(Experts::OutputsFirst)
+                             : arrangement(weight, partner, shares == 2, source);
+  if (!order) return {};
 
-  const bool transposed = order == Experts::InputsFirst;
-  const size_t all_outputs = weight.shape[transposed ? 2 : 1];
-  const size_t inputs = weight.shape[transposed ? 1 : 2];
+  const bool transposed = is_bias || order != Experts::OutputsFirst;
+  const size_t stored_rows = is_bias ? 1 : weight.shape[1];
+  const size_t all_outputs = transposed ? weight.cols : stored_rows;
   if (all_outputs % shares != 0) return {};
   const size_t outputs = all_outputs / shares;
   const std::string set = parent.ends_with("experts") ? parent : parent + ".experts";
   std::vector<Matrix> matrices;
   for (size_t expert = 0; expert < weight.shape[0]; ++expert) {
     for (size_t share = 0; share < shares; ++share) {
-      TensorView view =
-          TensorView::of(weight).slice_rows(expert * weight.shape[1], weight.shape[1]);
-      view = (transposed ? view.transpose() : view).slice_rows(share * outputs, outputs);
+      TensorView view = TensorView::of(weight).slice_rows(expert * stored_rows, stored_rows);
+      if (transposed) view = view.transpose();
+      view = order == Experts::Interleaved ? view.slice_rows(share, outputs, shares)
+                                           : view.slice_rows(share * outputs, outputs);
+      const std::string name = fmt::format("{}.{}.{}", set, expert, fusion->modules[share]);
       matrices.push_back(
-          {plain_layer({fmt::format("{}.{}.{}.weight", set, expert, fusion->modules[share]),
-                        weight.dtype,
-                        {outputs, inputs}}),
-           view});
+          is_bias ? Matrix{plain_layer({name + ".bias", weight.dtype, {outputs}}), view.transpose()}
+                  : Matrix{plain_layer({name + ".weight", weight.dtype, {outputs, view.cols()}}),
+                           view});
     }
   }
   return matrices;
@@ -81,11 +87,16 @@ std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
 
 }  // namespace
 
-TensorView TensorView::slice_rows(size_t first, size_t count) const {
+TensorView TensorView::slice_rows(size_t first, size_t count, size_t step) const {
   TensorView slice = *this;
   Axis& axis = transposed ? slice.stored_cols : slice.stored_rows;
-  axis = {axis.first + first, count};
+  axis = {axis.first + first * axis.step, count, axis.step * step};
   return slice;
+}
+
+bool is_fused_bias(const Weight& weight) {
+  return weight.shape.size() == 2 && weight.name.ends_with("_proj_bias") &&
+         !experts_of(weight.name).empty();
 }
 
 Matrix as_tensor(const Weight& weight) {
@@ -94,7 +105,8 @@ Matrix as_tensor(const Weight& weight) {
 }
 
 std::vector<Matrix> as_modules(const Weight& weight, const Source& source) {
-  if (weight.role.kind == Role::Kind::FusedExperts) return split_experts(weight, source);
+  if (weight.role.kind == Role::Kind::FusedExperts || is_fused_bias(weight))
+    return split_experts(weight, source);
   Matrix matrix = as_tensor(weight);
   if (weight.shape.size() == 2 && is_conv1d(weight.module(), source.family())) {
     std::swap(matrix.layer.rows, matrix.layer.cols);

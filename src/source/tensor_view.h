@@ -13,6 +13,7 @@ struct TensorView {
   struct Axis {
     size_t first = 0;
     size_t count = 0;
+    size_t step = 1;
   };
 
   static TensorView of(const Weight& weight) {
@@ -23,7 +24,15 @@ struct TensorView {
   size_t cols() const { return (transposed ? stored_rows : stored_cols).count; }
 
   TensorView transpose() const { return {weight, stored_rows, stored_cols, !transposed}; }
-  TensorView slice_rows(size_t first, size_t count) const;
+  TensorView slice_rows(size_t first, size_t count, size_t step = 1) const;
+  TensorView slice_cols(size_t first, size_t count, size_t step = 1) const {
+    return transpose().slice_rows(first, count, step).transpose();
+  }
+
+  // Whether its rows are the weight's own, one after another, so that their codes can be read.
+  bool is_stored_rows() const {
+    return !transposed && stored_rows.step == 1 && cols() == weight->cols;
+  }
 
   const Weight* weight = nullptr;
   Axis stored_rows, stored_cols;  // those of the weight's matrix that it takes
@@ -39,8 +48,12 @@ struct Matrix {
 // The weight as its own tensor, a row for each run of the last axis.
 Matrix as_tensor(const Weight& weight);
 
+// Whether it holds the biases of fused experts: [experts, outputs].
+bool is_fused_bias(const Weight& weight);
+
 // The weight as runtimes' modules, each [outputs, inputs]: fused experts come apart, and a Conv1D
-// is transposed. Empty for fused experts whose arrangement is not known.
+// is transposed. Their fused biases come apart too. Empty for fused experts whose arrangement is
+// not known.
 std::vector<Matrix> as_modules(const Weight& weight, const Source& source);
 
 }  // namespace bitpress
