@@ -78,7 +78,7 @@ Block::Block(const Model& model, size_t index, const BlockJobs& jobs,
                    .batch = {1, 1},
                    .observer = see,
                    .after_attention = &after_attention},
-                  shape_device().allocate(1, model.hidden()));
+                  shape_device().allocate(1, model.state_width()));
 }
 
 Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From from,

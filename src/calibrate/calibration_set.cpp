@@ -10,7 +10,7 @@ CalibrationSet::CalibrationSet(const Model& model, const Calibration& settings, 
     : model_(model),
       settings_(settings),
       run_(run),
-      shape_{sequences_asked_for(), choose_context(model, settings.context), model.hidden()} {
+      shape_{sequences_asked_for(), choose_context(model, settings.context), model.state_width()} {
   if (settings.text.empty()) {
     model.require_head("it cannot write its own text, so give it some with --calibration");
     check_own_text(shape_.sequences * shape_.length,

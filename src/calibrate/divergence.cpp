@@ -1,5 +1,5 @@
-// With m the mean of the head's rows by a model's chances, h its input and Z its softmax's total,
-// KL = m (h - h') - log Z + log Z', and the gradient for h' is m' - m. No logit need be kept.
+// No slice of logits is kept: one pass over the head finds each softmax's total, and a second the
+// KL and its gradient.
 
 #include "calibrate/backward.h"
 
@@ -12,31 +12,23 @@
 namespace bitpress {
 namespace {
 
-struct HeadMeans {
-  Tensor rows;
-  std::vector<double> log_totals;
-};
+Linear dense_head(const Model& model, size_t slice) {
+  Linear head = model.head(slice);
+  const size_t first = slice * Model::kHeadSlice;
+  make_dense(model.device(), head, first, std::min(Model::kHeadSlice, model.vocabulary() - first));
+  head.scheme.reset();
+  return head;
+}
 
-HeadMeans head_means(const Model& model, const Tensor& normed) {
-  Device& device = model.device();
-  Ops ops(device, Precision::Fast);
-  HeadMeans means{device.filled(normed.rows, normed.cols),
-                  std::vector<double>(normed.rows, -INFINITY)};
-  for (size_t slice = 0; slice < model.head_slices(); ++slice) {
-    Linear head = model.head(slice);
-    const size_t first = slice * Model::kHeadSlice;
-    make_dense(device, head, first, std::min(Model::kHeadSlice, model.vocabulary() - first));
-    const Tensor chances = ops.linear(normed, head.weight, head.bias).value();
-    const std::vector<float> shares = add_to_totals(device, chances, means.log_totals);
-    device.run(chances.rows, kernels::Softmax{chances});
-
-    const Tensor change = device.like(normed);  // towards the slice's own mean
-    device.multiply({change, chances, head.weight.value(), false, 1, Precision::Fast});
-    device.add_to(change, means.rows, -1);
-    device.run(change.rows, kernels::Multiply{change, change, device.from_host(shares, 1)});
-    device.add_to(means.rows, change);
-  }
-  return means;
+// Each token's chances within a slice, given the logarithms of the totals over all slices.
+Tensor chances_of(Device& device, const Tensor& logits, std::span<const double> log_totals) {
+  std::vector<double> own(logits.rows, -INFINITY);
+  std::vector<float> shares = add_to_totals(device, logits, own);
+  for (size_t t = 0; t < shares.size(); ++t) shares[t] = std::exp(own[t] - log_totals[t]);
+  Tensor chances = device.copy_of(logits);
+  device.run(chances.rows, kernels::Softmax{chances});
+  device.run(chances.rows, kernels::Multiply{chances, chances, device.from_host(shares, 1)});
+  return chances;
 }
 
 }  // namespace
@@ -65,22 +57,31 @@ Divergence divergence(const Model& model, const Tensor& source_states, const Ten
   Ops ops(device, Precision::Fast);
   const Var input(our_states, true);
   const Var normed = model.finish(ops, input);
-  const Tensor both = device.allocate(2 * tokens, our_states.cols);
-  const Floats gap = both.row_range(0, tokens);
-  device.copy(model.finish(ops, source_states).value(), gap);
-  device.copy(normed.value(), both.row_range(tokens, tokens));
-  const HeadMeans means = head_means(model, both);
-  const Floats source_means = means.rows.row_range(0, tokens);
+  const Tensor theirs = model.finish(ops, source_states).value();
+  std::vector<double> our_totals(tokens, -INFINITY);
+  std::vector<double> their_totals = our_totals;
+  for (size_t slice = 0; slice < model.head_slices(); ++slice) {
+    const Linear head = dense_head(model, slice);
+    add_to_totals(device, apply(ops, head, normed.value()).value(), our_totals);
+    add_to_totals(device, apply(ops, head, theirs).value(), their_totals);
+  }
 
-  device.add_to(gap, normed.value(), -1);
-  const std::vector<float> leads = device.to_host(row_dots(device, source_means, gap));
   double kl = 0;
-  for (size_t t = 0; t < tokens; ++t)
-    kl += leads[t] - means.log_totals[t] + means.log_totals[tokens + t];
-
-  const Tensor slope = device.copy_of(means.rows.row_range(tokens, tokens));
-  device.add_to(slope, source_means, -1);
-  ops.backward(normed, slope);
+  for (size_t t = 0; t < tokens; ++t) kl += our_totals[t] - their_totals[t];
+  Ops head_ops(device, Precision::Fast);
+  const Var ours(normed.value(), true);
+  for (size_t slice = 0; slice < model.head_slices(); ++slice) {
+    const Linear head = dense_head(model, slice);
+    const Var logits = apply(head_ops, head, ours);
+    const Tensor lead = apply(head_ops, head, theirs).value();
+    const Tensor wanted = chances_of(device, lead, their_totals);
+    device.add_to(lead, logits.value(), -1);
+    for (const float term : device.to_host(row_dots(device, wanted, lead))) kl += term;
+    const Tensor slope = chances_of(device, logits.value(), our_totals);
+    device.add_to(slope, wanted, -1);
+    head_ops.backward(logits, slope);
+  }
+  ops.backward(normed, ours.take_gradient());
   return {kl, input.take_gradient()};
 }
 

@@ -25,11 +25,11 @@ Tensor tamed(Device& device, const Tensor& gradient) {
 
 // Experts and an MLP's wide layers would take most of the time and the disk.
 std::map<std::string, size_t> Sensitivity::measured_in(size_t block) const {
-  std::map<std::string, size_t> outputs{{kBlockOutput, model_.hidden()}};
+  std::map<std::string, size_t> outputs{{kBlockOutput, model_.state_width()}};
   for (const auto& [module, linear] : model_.outline(block).linears()) {
     const size_t rows = linear.weight.rows();
-    if (!contains(module, ".experts.") &&
-        (rows <= 2 * model_.hidden() || !module.starts_with("mlp.")))
+    if (!contains("." + module, ".experts.") &&
+        (rows <= 2 * model_.hidden() || contains(module, "attn")))
       outputs[module] = rows;
   }
   return outputs;

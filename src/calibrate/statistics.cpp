@@ -21,7 +21,7 @@ class Accumulator {
 
   void add_module(const std::string& module) { sums_.modules.push_back(module); }
   const std::string& first_module() const { return sums_.modules[0]; }
-  bool is_expert() const { return contains(first_module(), ".experts."); }
+  bool is_expert() const { return contains("." + first_module(), ".experts."); }
   bool wants_source() const { return wanted_ == Statistics::CrossTerms; }
   bool is_in_attention() const { return is_in_attention_; }
   bool is_reached() const { return sums_.tokens != 0; }

@@ -22,9 +22,7 @@ Var round_inputs(Ops& ops, const Linear& linear, const Var& x) {
   return ops.round_activations(x, group, is_fp8(scheme), linear.input_scale);
 }
 
-}  // namespace
-
-Var apply(Ops& ops, const Linear& linear, const Var& x) {
+Var product(Ops& ops, const Linear& linear, const Var& x) {
   if (linear.sparse) return linear.sparse->apply(x.value(), linear.bias);
   const Var inputs = round_inputs(ops, linear, x);
   if (linear.lifted.size() == 0) return ops.linear(inputs, linear.weight, linear.bias);
@@ -32,6 +30,13 @@ Var apply(Ops& ops, const Linear& linear, const Var& x) {
   const Tensor lifted = device.allocate(x.rows(), linear.lifted.size());
   device.run(x.rows(), kernels::GatherColumns{lifted, inputs.value(), linear.lifted.data()});
   return ops.linear(lifted, linear.weight, linear.bias);
+}
+
+}  // namespace
+
+Var apply(Ops& ops, const Linear& linear, const Var& x) {
+  const Var output = product(ops, linear, x);
+  return linear.cap == 0 ? output : ops.apply(Curve::soft_cap(linear.cap), output);
 }
 
 Var Pass::attention_half(const std::function<Var()>& compute) const {
@@ -53,10 +58,15 @@ Var Pass::linear(const std::string& module, const Var& x, size_t outputs, const 
   return tap ? tap(module, output) : output;
 }
 
-Var Pass::norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width) {
+Var Pass::norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width,
+               bool has_bias) {
   if (width == 0) width = x.cols();
   return ops.normalize(x, weights.vector(module + ".weight", width, offset),
-                       kind.centered ? weights.vector(module + ".bias", width) : Tensor(), kind);
+                       has_bias ? weights.vector(module + ".bias", width) : Tensor(), kind);
+}
+
+Var Pass::bare_norm(const Var& x, NormKind kind, size_t width) {
+  return ops.normalize(x, ops.device().filled(1, width == 0 ? x.cols() : width, 1), {}, kind);
 }
 
 Var Pass::attend(const std::string& module, const Var& q, Var k, Var v, Attention how) {

@@ -52,11 +52,15 @@ class Pass {
   // If set, it caches the residual stream after attention, so that a later pass can start there.
   Var* after_attention = nullptr;
   bool is_stopped = false;
+  // The block's own embedding of the tokens, for a decoder that has one.
+  Tensor layer_input;
 
   Var attention_half(const std::function<Var()>& compute) const;
   Var linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to = {});
   // `offset` is added to the gains. Of each run of `width` columns; 0 is the whole row.
-  Var norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width);
+  Var norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width,
+           bool has_bias = false);
+  Var bare_norm(const Var& x, NormKind kind, size_t width);  // without gains
   // `how` gives the head size, the scale and the window.
   Var attend(const std::string& module, const Var& q, Var k, Var v, Attention how);
   Var convolve(const std::string& module, const Var& x, size_t width);

@@ -38,6 +38,7 @@ struct Linear {
   float input_scale = 0;         // for Activations::Static
   Indexes lifted;                // for a slid weight, the input that each of its columns meets
   std::shared_ptr<SparseLayer> sparse;  // if set, it stands for `weight` and `lifted`
+  float cap = 0;                        // a soft cap on the outputs, if not 0
 };
 
 // Some of the outputs of the layer with this weight.

@@ -12,13 +12,14 @@ class Band {
   Band(const Attention& attention, size_t sequence, size_t head, size_t first, size_t most_rows)
       : attention_(&attention),
         rows_(std::min(most_rows, attention.length - first)),
+        head_(head),
+        position_(attention.start + first),
         query_row_(sequence * attention.length + first),
         query_col_(head * attention.head_size),
         key_col_(head / (attention.q.cols / attention.k.cols) * attention.head_size) {
-    const size_t position = attention.start + first;
-    diagonal_ = std::min(position, attention.window - 1);
+    diagonal_ = std::min(position_, attention.window - 1);
     const size_t rows_of_sequence = attention.k.rows / (attention.q.rows / attention.length);
-    key_row_ = sequence * rows_of_sequence + position - diagonal_;
+    key_row_ = sequence * rows_of_sequence + position_ - diagonal_;
   }
 
   // Of its scores.
@@ -33,14 +34,25 @@ class Band {
     return all.row_range(key_row_, cols()).col_range(key_col_, attention_->head_size);
   }
 
-  // For its scores, or those of several such bands, one after another.
+  // For its scores, or those of several such bands: one for each key head in turn.
   kernels::Softmax softmax(const Floats& scores) const {
-    return {scores, attention_->scale, attention_->window, diagonal_, rows_};
+    const Attention& how = *attention_;
+    const Floats sinks{how.sinks.data + (how.sinks ? head_ : 0), how.k.cols / how.head_size, 1,
+                       how.q.cols / how.k.cols};
+    return {scores, how.scale,   how.window, diagonal_,
+            rows_,  how.chunked, position_,  how.sinks ? sinks : Floats()};
+  }
+
+  // The soft cap, on the products of queries and keys.
+  kernels::Curve cap() const {
+    return kernels::Curve::soft_cap(attention_->cap / attention_->scale);
   }
 
  private:
   const Attention* attention_;
   size_t rows_;
+  size_t head_;
+  size_t position_;
   size_t query_row_;
   size_t query_col_;
   size_t key_col_;

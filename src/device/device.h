@@ -44,7 +44,10 @@ struct Attention {
   size_t start = 0;
   size_t head_size = 0;
   size_t window = SIZE_MAX;  // how many tokens one sees, itself included
+  bool chunked = false;      // and only those since the last multiple of `window`
   float scale = 1;
+  float cap = 0;  // if not 0, a soft cap on the scaled scores
+  Floats sinks;   // if any, [1, heads]: a logit that takes a share of each head's attention
   Precision precision = Precision::Exact;  // the least that will do
 };
 

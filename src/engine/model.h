@@ -20,6 +20,7 @@ class Model {
   Device& device() const { return device_; }
   size_t blocks() const { return decoder_.layers.size(); }
   size_t hidden() const { return decoder_.hidden; }
+  size_t state_width() const { return decoder_.state_width; }  // between blocks
   size_t vocabulary() const { return embedding_->layer.rows; }
   size_t longest_context() const { return decoder_.longest_context; }
 
@@ -29,16 +30,15 @@ class Model {
   Weights weights(size_t block) const { return weights_on(device_, block); }
   // All of them, with shapes but no data.
   const Weights& outline(size_t block) const { return outlines_[block]; }
-  Var run_block(size_t block, Pass pass, const Var& x) const {
-    return run_decoder_block(pass, decoder_, block, x);
-  }
+  Var run_block(size_t block, Pass pass, const Var& state) const;
+
   // Fails if the device has no room for a block's work.
   void reserve(const Footprint& footprint, std::string_view advice) const;
 
   // What the blocks remember of one sequence.
   uint64_t memory_bytes(size_t tokens) const;
 
-  // The last norm, whose output the head reads.
+  // The last norm, whose scaled output the head reads.
   Var finish(Ops& ops, const Var& x) const;
   // A reward model or an embedding model has no head. It can be calibrated, but predicts no tokens:
   // whatever needs the head is then an Error, which ends with `advice`.
@@ -53,6 +53,8 @@ class Model {
  private:
   Weights weights_on(Device& device, size_t block) const;
   Weights check_block(size_t block, BlockMemory* memory) const;
+  Tensor embed_tokens(Device& device, std::span<const int32_t> ids) const;
+  Tensor layer_input(Device& device, size_t block, const Tensor& state) const;
   void find_ends();
   void refuse_unused_tensors() const;
 

@@ -17,6 +17,7 @@ constexpr std::string_view kArithmeticKeys =
     "num_kv_shared_layers num_local_experts partial_rotary_factor=1 qk_layernorm "
     "query_pre_attn_scalar residual_multiplier=1 rope_interleaved rope_scaling "
     "scale_attn_by_inverse_layer_idx add_cross_attention sliding_window "
+    "use_qkv_norm use_mla use_alibi swiglu_limit hidden_size_per_layer_input per_layer_config "
     "use_bidirectional_attention use_parallel_residual use_qk_norm";
 
 // Takes "=value" off the end.
@@ -71,11 +72,7 @@ const Json& Config::read(std::string_view option) {
   if (!declares(option)) return value;
   const Declaration& declaration = declared_.at(option);
   for (const std::string_view key : declaration.keys) read_.emplace(key);
-  return value.is_null() ? declaration.otherwise : value;
-}
-
-bool Config::is_null(std::string_view option) const {
-  return json_.contains(key_of(option)) && member(json_, key_of(option)).is_null();
+  return json_.contains(key_of(option)) ? value : declaration.otherwise;
 }
 
 size_t Config::size(std::string_view option, std::optional<size_t> otherwise) {
@@ -125,6 +122,14 @@ std::vector<size_t> Config::wholes(std::string_view option) {
   const Json& list = read(option);
   if (std::all_of(list.begin(), list.end(), is_whole)) return {list.begin(), list.end()};
   refuse(option, "it must hold whole numbers");
+  return {};
+}
+
+std::vector<double> Config::numbers(std::string_view option) {
+  const Json& list = read(option);
+  if (std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number)))
+    return {list.begin(), list.end()};
+  refuse(option, "it must hold numbers");
   return {};
 }
 

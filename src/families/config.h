@@ -27,9 +27,8 @@ class Config {
 
   bool declares(std::string_view option) const { return declared_.contains(option); }
   bool has(std::string_view option) { return !read(option).is_null(); }
-  bool is_null(std::string_view option) const;  // and not just absent
 
-  // A value that is absent or null takes the declared default, or else `otherwise`. Only a size
+  // An absent value takes the declared default, and a null one `otherwise`. Only a size
   // that no model has is an Error; any other fault is kept.
   size_t size(std::string_view option, std::optional<size_t> otherwise = {});
   std::optional<size_t> whole(std::string_view option, size_t least = 0);
@@ -38,6 +37,7 @@ class Config {
   std::string word(std::string_view option, std::string_view otherwise);
   std::vector<std::string> words(std::string_view option);
   std::vector<size_t> wholes(std::string_view option);
+  std::vector<double> numbers(std::string_view option);
   Config section(std::string_view option);  // all of whose keys are options
 
   void refuse(std::string_view option, std::string_view why);

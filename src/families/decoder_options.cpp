@@ -8,124 +8,108 @@
 namespace bitpress {
 namespace {
 
-ActivationKind read_activation(Config& config) {
+ActivationKind read_activation(Config& config, const DecoderStyle::Mlp& mlp) {
   const std::string name = config.word("hidden_act", "silu");
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return ActivationKind::GeluTanh;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast" ||
+      (name == "gelu" && config.flag("gelu_means_tanh")))
+    return ActivationKind::GeluTanh;
+  if (mlp.gate.empty() && !mlp.fused && (name == "gelu" || name == "relu2"))
+    return name == "gelu" ? ActivationKind::Gelu : ActivationKind::SquaredRelu;
   if (name != "silu" && name != "swish")
-    config.refuse("hidden_act", "bitpress knows silu, gelu_new and gelu_pytorch_tanh");
+    config.refuse("hidden_act",
+                  "bitpress knows silu and GELU's tanh form, and without a gate gelu and relu2");
   return ActivationKind::Silu;
 }
 
-AttentionOptions read_attention(Config& config, size_t hidden) {
-  AttentionOptions attention{.heads = config.size("num_attention_heads")};
-  attention.key_heads = config.size("num_key_value_heads", attention.heads);
-  attention.head_size = config.size("head_dim", hidden / attention.heads);
-  if (config.flag("scale_attn_weights", true))
-    attention.scale = static_cast<float>(
-        1 / std::sqrt(config.number("query_pre_attn_scalar", attention.head_size)));
-  attention.gated = config.flag("attn_output_gate");
-  if (attention.heads % attention.key_heads != 0)
-    config.refuse("num_key_value_heads", "it must divide num_attention_heads");
-  if (!config.declares("head_dim") && hidden % attention.heads != 0)
-    config.refuse("num_attention_heads", "it must divide the hidden size");
-  if (!config.declares("rope_theta")) return attention;
-  if (attention.head_size % 2 != 0) config.refuse("head_dim", "it must be even");
-  attention.rope = std::make_shared<Rope>(
-      config, attention.head_size, config.declares("rope_local_base_freq") ? "full_attention" : "");
-  return attention;
-}
-
-// From `layer_types`, or else from the rule that older configs imply.
-std::vector<std::string> read_layer_types(Config& config, size_t count) {
-  std::vector<std::string> types = config.words("layer_types");
-  if (!types.empty() && types.size() < count) config.refuse("layer_types", "the list is too short");
-  const size_t period =
-      config.size("full_attention_interval", config.size("sliding_window_pattern", 1));
-  const size_t first_sliding = config.whole("max_window_layers").value_or(count);
-  for (size_t i = types.size(); i < count; ++i) {
-    const bool is_full =
-        (i + 1) % period == 0 && (i < first_sliding || !config.declares("sliding_window"));
-    types.emplace_back(is_full                             ? "full_attention"
-                       : config.declares("sliding_window") ? "sliding_attention"
-                                                           : "linear_attention");
+MixtureOptions read_mixture(Config& config) {
+  MixtureOptions mixture{config.size("num_experts"), config.size("num_experts_per_tok"),
+                         config.size("moe_intermediate_size")};
+  mixture.shared_width =
+      config.whole("shared_expert_intermediate_size")
+          .value_or(config.whole("n_shared_experts").value_or(0) * mixture.width);
+  mixture.sigmoid = config.flag("sigmoid_scores");
+  mixture.renormalize = config.flag("norm_topk_prob");
+  mixture.scale = config.number("routed_scaling_factor", 1);
+  const std::string method = config.word("topk_method", "noaux_tc");
+  if (method != "greedy") {
+    mixture.groups = config.whole("n_group", 1).value_or(1);
+    mixture.chosen_groups = config.whole("topk_group", 1).value_or(1);
+    mixture.best_of_group = method == "group_limited_greedy" ? 1 : 2;
   }
-  return types;
+  if (method != "greedy" && method != "group_limited_greedy" && config.has("topk_method"))
+    config.refuse("topk_method", "this family has greedy and group_limited_greedy");
+  if (mixture.experts % mixture.groups != 0 || mixture.chosen_groups > mixture.groups)
+    config.refuse("n_group", "it must divide the experts, and be at least topk_group");
+  if (mixture.chosen > mixture.experts / mixture.groups * mixture.chosen_groups)
+    config.refuse("num_experts_per_tok", "there are fewer experts");
+  return mixture;
 }
 
-// The attention of the layers that see only a window.
-AttentionOptions read_sliding(Config& config, AttentionOptions attention) {
-  const size_t window = config.whole("sliding_window", 1).value_or(SIZE_MAX);
-  if (config.flag("use_sliding_window", true) && !config.is_null("sliding_window"))
-    attention.window = window;
-  if (!config.declares("rope_local_base_freq")) return attention;
-  attention.rope =
-      config.section("rope_parameters").has("sliding_attention")
-          ? std::make_shared<Rope>(config, attention.head_size, "sliding_attention")
-          : std::make_shared<Rope>(config.number("rope_local_base_freq"), attention.head_size);
-  return attention;
-}
-
-DeltaNetOptions read_delta_net(Config& config) {
-  const DeltaNetOptions net{config.size("linear_num_key_heads"), config.size("linear_key_head_dim"),
-                            config.size("linear_num_value_heads"),
-                            config.size("linear_value_head_dim"),
-                            config.size("linear_conv_kernel_dim")};
-  if (net.value_heads % net.key_heads != 0)
-    config.refuse("linear_num_key_heads", "it must divide linear_num_value_heads");
-  return net;
-}
-
-void read_token_mixers(Config& config, DecoderOptions& decoder) {
-  const size_t count = decoder.layers.size();
-  const AttentionOptions full = read_attention(config, decoder.hidden);
-  std::optional<AttentionOptions> sliding;
-  // A window that a rule leaves unused is no fault.
-  if (config.has("max_window_layers") || config.has("sliding_window_pattern") ||
-      config.has("layer_types") || !config.flag("use_sliding_window", true))
-    sliding = read_sliding(config, full);
-  const std::vector<std::string> types = read_layer_types(config, count);
-  const std::vector<size_t> has_rope = config.wholes("no_rope_layers");
-  if (!has_rope.empty() && has_rope.size() < count)
-    config.refuse("no_rope_layers", "the list is too short");
-  const size_t ropeless_period = config.size("no_rope_layer_interval", count + 1);
-
-  for (size_t i = 0; i < count; ++i) {
-    BlockOptions& block = decoder.layers[i];
-    block.attention = full;
-    if (types[i] == "sliding_attention" && config.declares("sliding_window")) {
-      block.attention = sliding.value_or(full);
-    } else if (types[i] == "linear_attention" && config.declares("linear_num_key_heads")) {
-      block.delta_net = read_delta_net(config);
-    } else if (types[i] != "full_attention") {
-      config.refuse("layer_types", fmt::format("this family has no {}", types[i]));
-    }
-    if ((i < has_rope.size() ? has_rope[i] : (i + 1) % ropeless_period) == 0)
-      block.attention.rope = nullptr;
+// Which blocks have experts. Families say that in many ways.
+std::vector<bool> read_sparse_layers(Config& config, size_t count) {
+  const bool any = config.declares("num_experts") && config.whole("num_experts") != 0 &&
+                   config.flag("enable_moe_block", true);
+  const size_t first = config.whole("first_k_dense_replace").value_or(0);
+  const size_t last = config.whole("moe_layer_end_index").value_or(count);
+  const size_t step = config.whole("decoder_sparse_step", 1).value_or(1);
+  const std::vector<size_t> dense = config.wholes("mlp_only_layers");
+  const std::vector<size_t> listed = config.wholes("moe_layers");
+  const std::vector<std::string> types = config.words("mlp_layer_types");
+  std::vector<bool> is_sparse(count);
+  for (size_t i = 0; any && i < count; ++i) {
+    is_sparse[i] =
+        i >= first && i <= last && (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
+    if (config.has("moe_layers")) is_sparse[i] = std::ranges::count(listed, i) > 0;
+    if (i < types.size()) is_sparse[i] = types[i] == "sparse";
   }
+  return is_sparse;
 }
 
 void read_mlps(Config& config, DecoderOptions& decoder) {
-  std::optional<MixtureOptions> mixture;
-  if (config.declares("num_experts")) {
-    const char* shared = "shared_expert_intermediate_size";
-    mixture = {config.size("num_experts"), config.size("num_experts_per_tok"),
-               config.size("moe_intermediate_size"), config.flag("norm_topk_prob"),
-               config.declares(shared) ? config.size(shared) : 0};
-    if (mixture->chosen > mixture->experts)
-      config.refuse("num_experts_per_tok", "there are fewer experts");
-  }
-  const size_t step = config.size("decoder_sparse_step", 1);
-  const std::vector<size_t> dense = config.wholes("mlp_only_layers");
+  const std::vector<bool> is_sparse = read_sparse_layers(config, decoder.layers.size());
   std::optional<size_t> usual_width = config.whole("mlp_ratio");
   if (usual_width) *usual_width *= decoder.hidden;
   for (size_t i = 0; i < decoder.layers.size(); ++i) {
     BlockOptions& block = decoder.layers[i];
-    if ((i + 1) % step == 0 && std::ranges::count(dense, i) == 0) block.mixture = mixture;
-    if (!block.mixture) block.mlp_width = config.size("intermediate_size", usual_width);
+    if (is_sparse[i]) block.mixture = read_mixture(config);
+    if (!block.mixture || decoder.mixture.beside_mlp)
+      block.mlp_width = config.size("intermediate_size", usual_width);
+    if (block.attention.sharing == AttentionOptions::Sharing::Reuses &&
+        config.flag("use_double_wide_mlp"))
+      block.mlp_width *= 2;
   }
 }
 
+void read_scales(Config& config, DecoderOptions& decoder) {
+  decoder.embedding_scale = config.flag("scale_embedding")
+                                ? std::sqrt(static_cast<float>(decoder.hidden))
+                                : config.number("embedding_multiplier", 1);
+  decoder.residual_scale = config.number("residual_multiplier", 1);
+  decoder.logit_scale = config.number("logit_scale", 1) / config.number("logits_scaling", 1);
+  decoder.logit_cap = config.number("final_logit_softcapping", 0);
+  decoder.swiglu_limit = config.number("swiglu_limit", 0);
+  decoder.swiglu_alpha = config.number("swiglu_alpha", 1);
+  decoder.epsilon = config.number("rms_norm_eps", 1e-6);
+}
+
 }  // namespace
+
+MixtureNames find_mixture_names(const std::function<bool(const std::string&)>& has) {
+  MixtureNames names;
+  for (const std::string parent : {"mlp.", "block_sparse_moe.", "feed_forward.", ""}) {
+    for (const char* leaf : {"gate", "gate.wg", "router", "router.layer", "router.proj"}) {
+      if (has(parent + leaf + ".weight")) names.router = parent + leaf;
+    }
+    for (const char* holder : {"", "gate.", "moe_statics.", "gate.moe_statics."}) {
+      if (const std::string name = parent + holder + "e_score_correction_bias"; has(name))
+        names.choice_bias = name;
+    }
+    if (has(parent + "experts.0.up_proj.weight")) names.experts = {parent + "experts"};
+    if (has(parent + "experts.0.w3.weight")) names.experts = {parent + "experts", "w1", "w3", "w2"};
+  }
+  if (names.choice_bias.empty()) names.choice_bias = names.router + ".e_score_correction_bias";
+  return names;
+}
 
 DecoderOptions read_decoder_options(const Family& family, const Checkpoint& checkpoint) {
   Config config(text_config(checkpoint.config()), checkpoint.location().folder() / "config.json",
@@ -134,13 +118,19 @@ DecoderOptions read_decoder_options(const Family& family, const Checkpoint& chec
   decoder.layers.resize(config.size("num_hidden_layers"));
   decoder.hidden = config.size("hidden_size");
   decoder.longest_context = config.whole("max_position_embeddings", 2).value_or(1 << 17);
-  if (config.flag("scale_embedding"))
-    decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
-  decoder.epsilon = static_cast<float>(config.number("rms_norm_eps", 1e-6));
+  decoder.layer_input_size = config.whole("hidden_size_per_layer_input").value_or(0);
+  decoder.state_width = decoder.hidden + (decoder.layer_input_size > 0 ? 1 : 0);
   decoder.norm_offset = family.offset_norms ? 1 : 0;
-  decoder.activation = read_activation(config);
+  decoder.activation = read_activation(config, decoder.mlp);
   decoder.attention_bias = config.flag("attention_bias");
   decoder.mlp_bias = config.flag("mlp_bias");
+  decoder.parallel = config.flag("use_parallel_residual");
+  if (decoder.parallel) decoder.norms.before_mlp.clear();
+  if (!config.flag("use_post_norm", true))
+    decoder.norms.after_attention = decoder.norms.after_mlp = "";
+  if (config.word("use_bidirectional_attention", "vision") != "vision")
+    config.refuse("use_bidirectional_attention", "bitpress runs only causal attention");
+  read_scales(config, decoder);
   read_token_mixers(config, decoder);
   read_mlps(config, decoder);
   config.refuse_unread();

@@ -7,6 +7,19 @@
 namespace bitpress {
 namespace {
 
+std::string type_in(const Json& config) {
+  const Json& type = member(config, "model_type");
+  return type.is_string() ? type.get<std::string>() : "";
+}
+
+Family family_named(std::string_view type) {
+  if (type.ends_with("_text")) type.remove_suffix(5);
+  for (const Family& known : all_families()) {
+    if (std::ranges::count(split(known.types, ' '), type) > 0) return known;
+  }
+  return {};
+}
+
 bool looks_like_gpt2(const Checkpoint& checkpoint) {
   const auto& tensors = checkpoint.tensors();
   return std::any_of(tensors.begin(), tensors.end(), [](const StoredTensor& tensor) {
@@ -23,16 +36,20 @@ const Json& text_config(const Json& config) {
 }
 
 Family family_of(const Checkpoint& checkpoint) {
-  const Json& stated = member(checkpoint.config(), "model_type");
-  const std::string type = stated.is_string() ? stated.get<std::string>() : "";
-  const std::string_view stem =
-      std::string_view(type).substr(0, type.ends_with("_text") ? type.size() - 5 : type.size());
-  Family family{.conv1d = type.empty() && looks_like_gpt2(checkpoint)};
-  for (const Family& known : all_families()) {
-    if (std::ranges::count(split(known.types, ' '), stem) > 0) family = known;
+  const std::string type = type_in(checkpoint.config());
+  Family family = family_named(type);
+  family.conv1d |= type.empty() && looks_like_gpt2(checkpoint);
+  if (family.wraps_text) {
+    const std::string text_type = type_in(member(checkpoint.config(), "text_config"));
+    const std::vector<std::string_view> outer = family.options;
+    family = family_named(text_type.empty() ? "llama" : text_type);
+    if (!family.options.empty())
+      family.options.insert(family.options.end(), outer.begin(), outer.end());
+    family.wraps_text = true;
   }
 
   family.model_type = type;
+  family.loading = loading_of(type);
   for (const char* key : {"n_layer", "num_hidden_layers"}) {
     const Json& layers = member(text_config(checkpoint.config()), key);
     if (layers.is_number_unsigned()) family.layers = layers.get<size_t>();

@@ -138,7 +138,7 @@ Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks) {
   }
   role.kind = kind_of(tensor, segments,
                       !has_blocks || role.tower == Role::Tower::Mtp || in_numbered_block(name));
-  if (role.kind == Kind::Linear && segments.end()[-2] == family.probed_leaf)
+  if (role.kind == Kind::Linear && segments.end()[-2] == family.loading.probed_leaf)
     role.kind = Kind::Probed;
   return role;
 }

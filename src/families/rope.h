@@ -17,12 +17,26 @@ class Rope {
   // For each position, the cosines and then the sines. It lasts until the next call.
   std::span<const float> table(size_t first_position, size_t count) const;
 
- private:
-  void scale(Config& options, double theta, size_t longest);
+  bool interleaved = false;  // a channel turns with its neighbour, and not with one half a head on
+  float score_gain = 1;      // YaRN's mscale_all_dim, squared, for attention that heeds it
+  // If not 0, queries grow by this times the logarithm of how many trained contexts lie before
+  // them.
+  float query_growth = 0;
+  size_t trained_context = 0;
 
-  std::vector<float> frequencies_;
+ private:
+  struct Angles {
+    std::vector<float> frequencies;
+    mutable std::vector<float> table;  // as far as it has been needed
+  };
+
+  void scale(Config& options, double theta, size_t longest);
+  void scale_as_yarn(Config& options, double theta, double factor);
+  void scale_as_longrope(Config& options, size_t longest);
+
+  Angles angles_;
+  Angles long_angles_;  // LongRoPE's, for a text that is longer than the trained context
   float magnitude_ = 1;
-  mutable std::vector<float> table_;  // as far as it has been needed
 };
 
 }  // namespace bitpress

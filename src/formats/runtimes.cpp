@@ -81,9 +81,9 @@ Support least_support(const Format* format, const std::vector<const Layer*>& lay
 
 bool loses_experts(const Format* format, const std::vector<const Layer*>& layers,
                    const Family& family) {
-  using enum Family::SeparateExperts;
-  const bool loads = family.separate_experts == Load ||
-                     (format != nullptr && (family.separate_experts == LoadIfQuantized ||
+  using enum Loading::SeparateExperts;
+  const bool loads = family.loading.separate_experts == Load ||
+                     (format != nullptr && (family.loading.separate_experts == LoadIfQuantized ||
                                             format->traits().replaces_experts));
   return !loads && std::any_of(layers.begin(), layers.end(), [](const Layer* layer) {
     return is_expert(*layer) && layer->shape.size() == 2;

@@ -2,6 +2,8 @@
 
 #include "nn/ops.h"
 
+#include <algorithm>
+
 namespace bitpress {
 
 Var Ops::linear(const Var& x, const Var& weight, const Tensor& bias) {
@@ -14,12 +16,40 @@ Var Ops::linear(const Var& x, const Var& weight, const Tensor& bias) {
   });
 }
 
-Var Ops::add(const Var& x, const Var& y) {
+Var Ops::add(const Var& x, const Var& y, float times) {
   Tensor out = device().like(x.value());
-  device().run(out.rows, kernels::Combine{out, x.value(), y.value()});
+  device().run(out.rows, kernels::Combine{out, x.value(), y.value(), 1, times});
   return record(out, x.wants_gradient() || y.wants_gradient(), [=, this](const Tensor& dout) {
     add_gradient(x, dout);
-    add_gradient(y, dout);
+    add_gradient(y, scale(dout, times).value());
+  });
+}
+
+Var Ops::scale(const Var& x, float factor) {
+  if (factor == 1) return x;
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::Combine{out, x.value(), {}, factor});
+  return record(out, x.wants_gradient(),
+                [=, this](const Tensor& dout) { add_gradient(x, scale(dout, factor).value()); });
+}
+
+Var Ops::multiply(const Var& x, const Tensor& factors) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows,
+               kernels::Multiply{out, x.value(),
+                                 factors.rows == 1 ? factors.repeated(out.rows) : Floats(factors)});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) {
+    add_gradient(x, multiply(dout, factors).value());
+  });
+}
+
+Var Ops::apply(Curve f, const Var& x) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::ApplyCurve{out, x.value(), f});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) {
+    const Tensor dx = device().like(dout);
+    device().run(dx.rows, kernels::ApplyCurve{dx, x.value(), f, dout});
+    add_gradient(x, dx);
   });
 }
 
@@ -87,6 +117,19 @@ Var Ops::columns(const Var& x, size_t first, size_t count) {
                 [=, this](const Tensor& dout) {
                   device().add_to(gradient_to_add_to(x).col_range(first, count), dout);
                 });
+}
+
+Var Ops::join(const std::vector<Var>& parts) {
+  size_t cols = 0;
+  for (const Var& part : parts) cols += part.cols();
+  Tensor out = device().allocate(parts[0].rows(), cols);
+  for (size_t i = 0, first = 0; i < parts.size(); first += parts[i++].cols())
+    device().copy(parts[i].value(), out.col_range(first, parts[i].cols()));
+  return record(
+      out, std::ranges::any_of(parts, &Var::wants_gradient), [=, this](const Tensor& dout) {
+        for (size_t i = 0, first = 0; i < parts.size(); first += parts[i++].cols())
+          add_gradient(parts[i], device().copy_of(dout.col_range(first, parts[i].cols())));
+      });
 }
 
 Var Ops::gather(const Var& x, const Indexes& rows) {

@@ -7,6 +7,7 @@
 namespace bitpress {
 
 using kernels::Activation;
+using kernels::Curve;
 using kernels::NormKind;
 
 // What models are made of, each with its gradient. A row is a token, unless it has been reshaped.
@@ -18,7 +19,11 @@ class Ops : public Tape {
 
   // x weight' + bias, where the bias may be empty.
   Var linear(const Var& x, const Var& weight, const Tensor& bias = {});
-  Var add(const Var& x, const Var& y);
+  Var add(const Var& x, const Var& y, float times = 1);  // x + times y
+  Var scale(const Var& x, float factor);
+  // Times constants: as many as it has, or one row of them.
+  Var multiply(const Var& x, const Tensor& factors);
+  Var apply(Curve f, const Var& x);
   Var scale_rows(const Var& x, const Var& factors);
   // f(x) y, or without `y` just f(x).
   Var activate(Activation f, const Var& x, const Var& y = {});
@@ -30,6 +35,7 @@ class Ops : public Tape {
 
   Var reshape(const Var& x, size_t cols);
   Var columns(const Var& x, size_t first, size_t count);
+  Var join(const std::vector<Var>& parts);  // side by side
   // No row may be taken twice.
   Var gather(const Var& x, const Indexes& rows);
   struct Share {
@@ -39,7 +45,7 @@ class Ops : public Tape {
   // A matrix of zeros, to whose rows each share is added.
   Var scatter(std::span<const Share> shares, size_t rows, size_t cols);
 
-  Var rotate(const Var& x, const Tensor& table, size_t head_size);
+  Var rotate(const Var& x, const Tensor& table, size_t head_size, bool interleaved = false);
   // The three Vars replace the matrices in `how`.
   Var attend(const Var& q, const Var& k, const Var& v, Attention how);
   Var convolve(const Var& x, const Tensor& taps, const Tensor& history, size_t length);

@@ -8,10 +8,10 @@
 
 namespace bitpress {
 
-Var Ops::rotate(const Var& x, const Tensor& table, size_t head_size) {
+Var Ops::rotate(const Var& x, const Tensor& table, size_t head_size, bool interleaved) {
   const auto turn = [=, this](const Tensor& from, float direction) {
     Tensor out = device().like(from);
-    device().run(out.rows, kernels::Rotate{out, from, table, head_size, direction});
+    device().run(out.rows, kernels::Rotate{out, from, table, head_size, direction, interleaved});
     return out;
   };
   return record(turn(x.value(), 1), x.wants_gradient(),

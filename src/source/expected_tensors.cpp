@@ -25,8 +25,7 @@ bool lacks_head(const Source& source) {
   const bool predicts = has_architecture(config, "ForCausalLM") ||
                         has_architecture(config, "LMHeadModel") ||
                         has_architecture(config, "ForConditionalGeneration");
-  return predicts && tied == false && source.find("lm_head.weight") == nullptr &&
-         source.find("language_model.lm_head.weight") == nullptr;
+  return predicts && tied == false && source.head() == nullptr;
 }
 
 // Calls `visit` for each tensor that the config calls for; of a block that is absent, only for the
@@ -42,6 +41,8 @@ void each_expected(const Source& source, const std::function<void(const Expected
        {std::string(), "language_model." + own, own + "language_model.", own}) {
     if (has_start(names, other + family.style.blocks + ".")) prefix = other;
   }
+  if (const Weight* embedding = source.token_embedding(); embedding && family.wraps_text)
+    prefix = embedding->name.substr(0, embedding->name.rfind(family.style.embedding));
   const std::string blocks = prefix + family.style.blocks + ".";
   if (family.options.empty()) {
     const bool is_usual = prefix.starts_with(own) && has_start(names, blocks);
@@ -59,17 +60,17 @@ void each_expected(const Source& source, const std::function<void(const Expected
   };
   for (size_t i = 0; i < std::min(family.layers.value_or(0), decoder.layers.size()); ++i) {
     const std::string block = fmt::format("{}{}.", blocks, i);
-    const bool apart =
-        has_start(names, block + "mlp.experts.0.") || has_start(names, block + "mlp.experts.1.");
-    for (ExpectedTensor& tensor : block_tensors(decoder, i, apart ? names.size() : 0)) {
+    const auto has = [&](const std::string& name) { return source.find(block + name) != nullptr; };
+    for (ExpectedTensor& tensor : block_tensors(decoder, i, has)) {
       expect(block + tensor.name, std::move(tensor.sides));
       if (!has_start(names, block)) break;
     }
   }
   const Json& config = source.checkpoint().config();
   const Json& stated = member(text_config(config), "vocab_size");
-  const ExpectedTensor::Side vocabulary{stated.is_number_unsigned() ? stated.get<size_t>() : 0,
-                                        "vocab_size"};
+  // Some wrappers add rows for their own tokens.
+  const ExpectedTensor::Side vocabulary{
+      stated.is_number_unsigned() && !family.wraps_text ? stated.get<size_t>() : 0, "vocab_size"};
   const ExpectedTensor::Side hidden{decoder.hidden, "hidden_size"};
   const std::string embedding = prefix + decoder.embedding + ".weight";
   const bool has_head = source.find("lm_head.weight") != nullptr;
@@ -77,7 +78,8 @@ void each_expected(const Source& source, const std::function<void(const Expected
   if (source.find(embedding) != nullptr || !has_head ||
       member(config, "tie_word_embeddings") != true)
     expect(embedding, {vocabulary, hidden});
-  expect(prefix + decoder.final_norm + ".weight", {hidden});
+  if (decoder.norm != DecoderStyle::Norm::LayerWithoutWeights)
+    expect(prefix + decoder.final_norm + ".weight", {hidden});
   if (!decoder.positions.empty()) expect(prefix + decoder.positions + ".weight", {{}, hidden});
   if (has_head || lacks_head(source)) expect("lm_head.weight", {vocabulary, hidden});
 }

@@ -166,11 +166,22 @@ const Weight* Source::tied_embedding() const {
   const Json& config = checkpoint_.config();
   Json tied = member(config, "tie_word_embeddings");
   if (tied.is_null()) tied = member(text_config(config), "tie_word_embeddings");
-  if (tied == false || (tied.is_null() && find("lm_head.weight") != nullptr)) return nullptr;
+  return tied == false || (tied.is_null() && find("lm_head.weight") != nullptr) ? nullptr
+                                                                                : token_embedding();
+}
+
+const Weight* Source::token_embedding() const {
   for (const Weight& weight : weights_) {
     const bool tokens =
         weight.name.ends_with("embed_tokens.weight") || weight.name.ends_with("wte.weight");
     if (tokens && weight.role.tower == Role::Tower::Text) return &weight;
+  }
+  return nullptr;
+}
+
+const Weight* Source::head() const {
+  for (const char* name : {"language_model.lm_head.weight", "lm_head.weight"}) {
+    if (const Weight* weight = find(name)) return weight;
   }
   return nullptr;
 }

@@ -69,6 +69,10 @@ class Source {
   }
   // The norm whose output the module reads, if the model has one that is `cols` wide.
   const Weight* norm_before(const std::string& module, size_t cols) const;
+  // The language model's; null if they are not stored.
+  const Weight* token_embedding() const;
+  const Weight* head() const;
+
   // The token embedding, if the model uses it as its head too.
   const Weight* tied_embedding() const;
   // Refuses what would be mistaken for a model's plain numbers: an adapter, codes that no manifest

@@ -19,7 +19,8 @@ void run(const std::string& name, size_t block, const fs::path& folder) {
   const Model model(*source, *device);
   const auto read = [&](const char* file) {
     const std::string bytes = read_file(folder / file);
-    Tensor tensor = device->allocate(bytes.size() / sizeof(float) / model.hidden(), model.hidden());
+    Tensor tensor =
+        device->allocate(bytes.size() / sizeof(float) / model.state_width(), model.state_width());
     device->upload(bytes.data(), tensor);
     return tensor;
   };

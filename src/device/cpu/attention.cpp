@@ -17,11 +17,17 @@ Floats scores_in(Buffer<float>& memory, const Band& band) {
   return {memory.resize(band.rows() * stride), band.rows(), band.cols(), stride};
 }
 
-// They last until the thread's next call.
-Floats probabilities_of(const Attention& attention, const Band& band) {
+// These two last until the thread's next call of either.
+Floats dots_of(const Attention& attention, const Band& band) {
   thread_local Buffer<float> memory;
-  const Floats scores = scores_in(memory, band);
-  multiply({scores, band.queries(attention.q), transposed(band.keys(attention.k))});
+  const Floats dots = scores_in(memory, band);
+  multiply({dots, band.queries(attention.q), transposed(band.keys(attention.k))});
+  return dots;
+}
+
+Floats probabilities_of(const Attention& attention, const Band& band) {
+  const Floats scores = dots_of(attention, band);
+  if (attention.cap != 0) launch(kernels::ApplyCurve{scores, scores, band.cap()}, 0, scores.rows);
   launch(band.softmax(scores), 0, scores.rows);
   return scores;
 }
@@ -57,6 +63,9 @@ void attend_gradient(const Attention& attention, const Floats& dout, const Atten
         multiply({dscores, band.queries(dout), transposed(band.keys(attention.v))});
         launch(kernels::SoftmaxGradient{dscores, dscores, probabilities, attention.scale}, 0,
                dscores.rows);
+        if (attention.cap != 0)
+          launch(kernels::ApplyCurve{dscores, dots_of(attention, band), band.cap(), dscores}, 0,
+                 dscores.rows);
         multiply({band.queries(d.q), dscores, band.keys(attention.k), true});
         multiply({band.keys(d.k), transposed(dscores), band.queries(attention.q), true});
       }

@@ -40,8 +40,12 @@ class Bands {
     return scores;
   }
 
+  kernels::Curve cap() const { return bands_[0].cap(); }
+
   Tensor probabilities() const {
     Tensor scores = dots(attention_.q, attention_.k);
+    if (attention_.cap != 0)
+      gpu_.device.run(scores.rows, kernels::ApplyCurve{scores, scores, cap()});
     gpu_.device.run(scores.rows, bands_[0].softmax(scores));
     return scores;
   }
@@ -93,6 +97,10 @@ void attend_gradient(Gpu gpu, const Attention& attention, const Floats& dout,
     bands.add_to_keys(d.v, probabilities, dout);
     gpu.device.run(dscores.rows,
                    kernels::SoftmaxGradient{dscores, dscores, probabilities, attention.scale});
+    if (attention.cap != 0)
+      gpu.device.run(
+          dscores.rows,
+          kernels::ApplyCurve{dscores, bands.dots(attention.q, attention.k), bands.cap(), dscores});
     bands.to_queries(d.q, dscores, attention.k, true);
     bands.add_to_keys(d.k, dscores, attention.q);
   });

@@ -62,17 +62,24 @@ struct Softmax {
   size_t window = 0;
   size_t diagonal = 0;
   size_t period = SIZE_MAX;
+  // If `chunked`, a row sees back only to a multiple of `window`. The first is at this position.
+  bool chunked = false;
+  size_t position = 0;
+  // If set, a column of logits that take a share of the total. Each period has the next, in a ring.
+  Floats sinks;
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
     const size_t end = window == 0 ? scores.cols : diagonal + r % period + 1;
-    const size_t begin = window == 0 || end < window ? 0 : end - window;
+    const size_t reach = chunked ? (position + r % period) % window + 1 : window;
+    const size_t begin = window == 0 || end < reach ? 0 : end - reach;
     float* seen = scores[r] + begin;
     const size_t n = end - begin;
     const float top = team.max(n, [&](size_t i) { return seen[i]; });
     const float total =
         team.sum(n, [&](size_t i) { return seen[i] = exponential((seen[i] - top) * scale); });
-    const float share = 1 / total;
+    const float sunk = sinks ? exponential(sinks[r / period % sinks.rows][0] - top * scale) : 0;
+    const float share = 1 / (total + sunk);
     team.each(n, [&](size_t i) { seen[i] *= share; });
     team.each(begin, [&](size_t i) { scores[r][i] = 0; });
     team.each(scores.cols - end, [&](size_t i) { scores[r][end + i] = 0; });

@@ -7,11 +7,13 @@
 namespace bitpress::kernels {
 
 // Rotary positions. A row of `table` holds a position's cosines, then its sines; each turns channel
-// i of a head with channel i + table.cols / 2. Turning back is the gradient. An item is a row.
+// i of a head with channel i + table.cols / 2, or if `interleaved`, 2i with 2i + 1. Turning back is
+// the gradient. An item is a row.
 struct Rotate {
   Floats out, x, table;  // table: [length, the channels of a head that turn]
   size_t head_size;
   float direction = 1;
+  bool interleaved = false;
 
   template <class Team>
   BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
@@ -20,13 +22,18 @@ struct Rotate {
     for (size_t head = 0; head < x.cols; head += head_size) {
       const float* from = x[r] + head;
       float* to = out[r] + head;
-      team.each(half, [&](size_t i) {
+      const auto turn = [&](size_t i, size_t first, size_t second) {
         const float sine = direction * cosines[half + i];
-        const float a = from[i];
-        const float b = from[half + i];
-        to[i] = a * cosines[i] - b * sine;
-        to[half + i] = b * cosines[i] + a * sine;
-      });
+        const float a = from[first];
+        const float b = from[second];
+        to[first] = a * cosines[i] - b * sine;
+        to[second] = b * cosines[i] + a * sine;
+      };
+      if (interleaved) {
+        team.each(half, [&](size_t i) { turn(i, 2 * i, 2 * i + 1); });
+      } else {
+        team.each(half, [&](size_t i) { turn(i, i, half + i); });
+      }
       team.each(head_size - 2 * half, [&](size_t i) { to[2 * half + i] = from[2 * half + i]; });
     }
   }
