@@ -24,12 +24,33 @@ void read_rope(Config& config, std::string_view layer_type, AttentionOptions& at
   attention.growth = {attention.rope->query_growth, attention.rope->trained_context};
 }
 
-// Gemma 4's layers of full attention have heads of their own.
-void read_global_heads(Config& config, AttentionOptions& attention) {
-  attention.head_size = config.size("global_head_dim");
+// Gemma 4's layers of full attention have heads of their own. Newer configs repeat them for each
+// such layer, by its number.
+void read_global_heads(Config& config, size_t layers, AttentionOptions& attention) {
   attention.keys_are_values = config.flag("attention_k_eq_v");
-  if (attention.keys_are_values)
-    attention.key_heads = config.size("num_global_key_value_heads", attention.key_heads);
+  if (!config.has("per_layer_config")) {
+    attention.head_size = config.size("global_head_dim");
+    if (attention.keys_are_values)
+      attention.key_heads = config.size("num_global_key_value_heads", attention.key_heads);
+    return;
+  }
+  Config by_layer = config.section("per_layer_config");
+  const std::vector<std::string> types = config.words("layer_types");
+  const AttentionOptions usual = attention;
+  std::set<std::pair<size_t, size_t>> heads;
+  for (size_t i = 0; i < std::min(layers, types.size()); ++i) {
+    if (types[i] != "full_attention") continue;
+    std::string key = std::to_string(i);
+    while (!by_layer.has(key) && key.size() < std::to_string(layers).size()) key.insert(0, "0");
+    Config own = by_layer.section(key);
+    attention.head_size = own.size("head_dim", usual.head_size);
+    attention.key_heads = own.size("num_key_value_heads", usual.key_heads);
+    heads.emplace(attention.head_size, attention.key_heads);
+    own.refuse_unread();
+  }
+  if (heads.size() > 1)
+    config.refuse("per_layer_config", "the layers of full attention must be alike");
+  by_layer.refuse_unread();
 }
 
 AttentionOptions read_attention(Config& config, const DecoderOptions& decoder,
@@ -47,7 +68,7 @@ AttentionOptions read_attention(Config& config, const DecoderOptions& decoder,
       config.refuse("num_attention_heads", "it must divide the hidden size");
   }
   if (layer_type == "full_attention" && config.declares("global_head_dim"))
-    read_global_heads(config, attention);
+    read_global_heads(config, decoder.layers.size(), attention);
   if (attention.heads % attention.key_heads != 0)
     config.refuse("num_key_value_heads", "it must divide num_attention_heads");
 

@@ -192,7 +192,7 @@ std::vector<Family> declare_families() {
        .options = {kLlama, kWindows, kGemma,
                    "attention_multiplier:=1 sliding_window=512 needs_layer_types:=true "
                    "rope_local_base_freq:=1e4 partial_rotary_factor global_head_dim=512 "
-                   "num_global_key_value_heads attention_k_eq_v num_kv_shared_layers "
+                   "num_global_key_value_heads per_layer_config attention_k_eq_v num_kv_shared_layers "
                    "use_double_wide_mlp hidden_size_per_layer_input=256 final_logit_softcapping "
                    "use_bidirectional_attention enable_moe_block=false num_experts "
                    "num_experts_per_tok<top_k_experts moe_intermediate_size norm_topk_prob:=true"},
@@ -361,7 +361,7 @@ std::vector<Family> declare_families() {
        .options =
            {"num_hidden_layers=32 hidden_size=4096 intermediate_size=11008 num_attention_heads=32"},
        .wraps_text = true},
-      {.types = "mistral3 smolvlm idefics3 llava_onevision internvl aya_vision cohere2_vision",
+      {.types = "mistral3 smolvlm idefics3 llava_onevision internvl aya_vision",
        .wraps_text = true},
 
       // These are compressed, but not run.

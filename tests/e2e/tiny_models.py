@@ -81,7 +81,9 @@ class TinyModel:
         """Every tensor is random, so that one that is ignored changes the logits."""
         torch.manual_seed(0)
         model = self.auto_class.from_config(self.config(), dtype=torch.float32)
-        for weight in model.parameters():
+        for weight in model.state_dict().values():
+            if not weight.is_floating_point() or weight.ndim == 0:
+                continue
             if weight.ndim == 1:
                 weight.add_(0.2 * torch.randn_like(weight))
             else:

@@ -1,10 +1,11 @@
-// Writes the gradients of one block's linear weights, for tests/e2e/test_gradients.py.
+// Writes the gradients of one block's linear weights, for tests/e2e/test_runs.py.
 //
 // usage: block_gradients MODEL BLOCK FOLDER
 //
-// FOLDER holds one sequence's `input` and the output's gradient `upstream`, as raw F32. It gets a
-// file for each layer, and `dinput`.
+// FOLDER holds one sequence's `tokens`, as raw I32, and the gradient of the block's output,
+// `upstream`, as raw F32. FOLDER/ours gets a file for each layer, and one for the `input`.
 
+#include <cstring>
 #include <iostream>
 
 #include "base/error.h"
@@ -13,30 +14,44 @@
 namespace bitpress {
 namespace {
 
+template <class T>
+std::vector<T> read_values(const fs::path& file) {
+  const std::string bytes = read_file(file);
+  std::vector<T> values(bytes.size() / sizeof(T));
+  std::memcpy(values.data(), bytes.data(), values.size() * sizeof(T));
+  return values;
+}
+
 void run(const std::string& name, size_t block, const fs::path& folder) {
   const std::unique_ptr<Device> device = open_device({});
   const std::unique_ptr<Source> source = open_source(name, "", {});
   const Model model(*source, *device);
-  const auto read = [&](const char* file) {
-    const std::string bytes = read_file(folder / file);
-    Tensor tensor =
-        device->allocate(bytes.size() / sizeof(float) / model.state_width(), model.state_width());
-    device->upload(bytes.data(), tensor);
-    return tensor;
-  };
+  const std::vector<int32_t> tokens = read_values<int32_t>(folder / "tokens");
+  const Batch batch{1, tokens.size()};
+  Ops ops(*device);
+  Var state = model.embed(tokens, batch);
+  for (size_t earlier = 0; earlier < block; ++earlier) {
+    Weights weights = model.weights(earlier);
+    state = model.run_block(earlier, {ops, weights, batch}, state);
+  }
 
-  std::map<std::string, Var> wanted{{"dinput", Var(read("input"), true)}};
+  const Var input(state.value(), true);
+  std::map<std::string, Var> wanted{{"input", input}};
   Weights weights = model.weights(block);
   for (const auto& [module, outline] : model.outline(block).linears()) {
     Var& weight = weights.linear(module, outline.weight.rows(), outline.weight.cols()).weight;
     wanted[module] = weight = Var(weight.value(), true);
   }
-  Ops ops(*device);
-  const Var input = wanted.at("dinput");
-  ops.backward(model.run_block(block, {ops, weights, {1, input.rows()}}, input), read("upstream"));
+  const Tensor upstream = device->filled(tokens.size(), model.state_width());
+  device->copy(device->from_host(read_values<float>(folder / "upstream"), model.hidden()),
+               upstream.col_range(0, model.hidden()));
+  ops.backward(model.run_block(block, {ops, weights, batch}, input), upstream);
   for (const auto& [file, var] : wanted) {
-    const std::vector<float> values = device->to_host(var.take_gradient());
-    write_file(folder / file,
+    const Tensor gradient = var.take_gradient();
+    if (!gradient) continue;  // an expert that no token chose
+    const std::vector<float> values = device->to_host(
+        file == "input" ? device->copy_of(gradient.col_range(0, model.hidden())) : gradient);
+    write_file(folder / "ours" / file,
                {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
   }
 }

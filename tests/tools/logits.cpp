@@ -1,4 +1,4 @@
-// Writes a model's logits for one sequence as raw F32, for tests/e2e/test_models.py.
+// Writes a model's logits for one sequence as raw F32, for tests/e2e/test_runs.py.
 //
 // usage: logits MODEL OUT whole|cached ID...
 
