@@ -22,8 +22,8 @@ NamedScheme parse_scheme(std::string_view name) {
     if (const std::optional<NamedScheme> named = codec->parse(text)) return *named;
   }
   fail_usage(
-      "\"{}\" is not a scheme; use one like W4A16, W3G128, W4A16_ASYM, W8A8, FP8_DYNAMIC or "
-      "FP8_BLOCK",
+      "\"{}\" is not a scheme; use one like W4A16, W3G128, W4A16_ASYM, W8A8, FP8_DYNAMIC, "
+      "FP8_BLOCK or MXFP4A16",
       name);
 }
 

@@ -1,7 +1,7 @@
 // Fits a codec whose groups stand alone, with a lane for each row. The codec's file gives a Rule:
 //
 //   Levels levels;
-//   Grid grid(Range, float stretch)   the one that just holds the range times `stretch`
+//   Grid grid(Range, float stretch)   the one that just holds the range divided by `stretch`
 //   Grid search(Group, Effort)        a better one; the two searches below may find it
 //   VF round(VF value)                the nearest level to a value from levels.low to levels.high
 //   VU encode(VF value, VF zero)      in each lowest byte, the code for weight / scale

@@ -26,6 +26,7 @@ struct Mxfp4Rule {
   // The largest weight comes to lie from 3.5 to 7, so that it is clipped by at most a seventh.
   HWY_INLINE Grid grid(const Range& range, float stretch) const {
     const VF largest = largest_of(range) / splat(stretch);
+    // A quarter added to the mantissa carries into the exponent from 1.75 on.
     const VF power = power_below(float_of(bits_of(largest) + mask(1 << 21)));
     return {at_least(power * splat(0.25F), splat(0x1p-127F)), splat(0)};
   }
@@ -54,7 +55,8 @@ constexpr float kE2M1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2,
 std::optional<NamedScheme> parse(std::string_view text) {
   if (text != "mxfp4a16") return std::nullopt;
   return NamedScheme{
-      {.codec = &kMxfp4Codec, .bits = 4, .group_size = 32, .scale_dtype = DType::F8E8M0}, true};
+      .scheme = {.codec = &kMxfp4Codec, .bits = 4, .group_size = 32, .scale_dtype = DType::F8E8M0},
+      .names_group_size = true};
 }
 
 void encode(const float* levels, int8_t* codes, size_t count) {
@@ -73,7 +75,7 @@ const Codec kMxfp4Codec{
     .name = [](const Scheme& /*scheme*/) { return std::string("MXFP4A16"); },
     .levels =
         [](const Scheme& /*scheme*/) {
-          return Levels{-6, 6, {0.5F, 0.5F}};
+          return Levels{-6, 6, {.relative = 0.5F, .least = 0.5F}};
         },
     .fit = [](const Rows& weights, const FitOptions& options,
               Tile& tile) { return HWY_DYNAMIC_DISPATCH(fit_mxfp4)(weights, options, tile); },

@@ -50,7 +50,7 @@ BITPRESS_LANES VF storable(const ScaleType& type, VF scale) {
   return select(magnitude(rounded) < splat(type.least), least, held);
 }
 
-// The grid that just holds the range after it has been stretched. Above 1, that clips its ends.
+// The grid that just holds the range divided by `stretch`. Above 1, that clips its ends.
 BITPRESS_LANES Grid integer_grid(const Integers& integers, const Range& range, float stretch) {
   const float half = integers.half;
   if (!integers.symmetric) {

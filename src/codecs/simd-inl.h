@@ -31,6 +31,7 @@ using VI = hn::Vec<DI>;
 constexpr size_t kLanes = hn::MaxLanes(DF());
 
 HWY_INLINE VF splat(float value) { return hn::Set(DF(), value); }
+// These bits in every lane.
 HWY_INLINE VU mask(uint32_t value) { return hn::Set(DU(), value); }
 HWY_INLINE VU bits_of(VF value) { return hn::BitCast(DU(), value); }
 HWY_INLINE VF float_of(VU bits) { return hn::BitCast(DF(), bits); }

@@ -146,7 +146,8 @@ FileList remove_listed(const fs::path& folder, const FileList& list) {
 // A name may hold any byte but NUL.
 std::string file_list_text(const FileList& list) {
   std::string text;
-  for (const auto& [name, state] : list) text += name + '\0' + state + '\0';
+  for (const auto& [name, state] : list)
+    text.append(name).append(1, '\0').append(state).append(1, '\0');
   return text;
 }
 

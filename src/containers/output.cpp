@@ -172,7 +172,7 @@ void Output::discard() const {
 }
 
 fs::path Output::set_aside() {
-  const fs::path aside = free_name(partial_.string(), 1);
+  fs::path aside = free_name(partial_.string(), 1);
   require_own_folder();
   fs::rename(partial_, aside);
   open();

@@ -18,7 +18,8 @@ constexpr std::string_view kArithmeticKeys =
     "query_pre_attn_scalar residual_multiplier=1 rope_interleaved rope_scaling "
     "scale_attn_by_inverse_layer_idx add_cross_attention sliding_window "
     "use_qkv_norm use_mla use_alibi swiglu_limit hidden_size_per_layer_input per_layer_config "
-    "use_bidirectional_attention use_parallel_residual use_qk_norm";
+    "use_bidirectional_attention use_parallel_residual use_qk_norm "
+    "moe_layer_freq=1 qk_norm_type=per_layer scoring_func=softmax";
 
 // Takes "=value" off the end.
 Json take_value(std::string_view& text) {
@@ -153,10 +154,14 @@ void Config::refuse(std::string_view option, std::string_view why) {
 
 void Config::refuse_unread() {
   for (const auto& item : json_.items()) {
-    if (!read_.contains(item.key()) &&
-        changes_arithmetic(item.key(), item.value(), declared_.empty()))
+    if (read_.contains(item.key())) continue;
+    if (declares(item.key()) && item.value().is_boolean() && read(item.key()).is_boolean()) {
+      if (item.value() != read(item.key()))
+        refuse(item.key(), "bitpress runs this family only the other way");
+    } else if (changes_arithmetic(item.key(), item.value(), declared_.empty())) {
       refuse(item.key(),
              "bitpress does not know that option for this family; remove it if it has no effect");
+    }
   }
 }
 

@@ -28,6 +28,9 @@ MixtureOptions read_mixture(Config& config) {
       config.whole("shared_expert_intermediate_size")
           .value_or(config.whole("n_shared_experts").value_or(0) * mixture.width);
   mixture.sigmoid = config.flag("sigmoid_scores");
+  const std::string scoring = mixture.sigmoid ? "sigmoid" : "softmax";
+  if (config.word("scoring_func", scoring) != scoring)
+    config.refuse("scoring_func", "this family has only " + scoring);
   mixture.renormalize = config.flag("norm_topk_prob");
   mixture.scale = config.number("routed_scaling_factor", 1);
   const std::string method = config.word("topk_method", "noaux_tc");

@@ -1,5 +1,6 @@
 #include "families/roles.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -40,6 +41,7 @@ const Names kAdaLnParents{"*adaln*",  "norm",          "norm1", "norm2",
 const Names kActivationScales{"input_scale", "input_zero_point", "k_scale", "v_scale"};
 
 const Names kConv1d{"c_attn", "q_attn", "c_proj", "c_fc"};
+// Names that many models use. Those in the table of families are added to them.
 const std::vector<Names> kFused{{"q_proj", "k_proj", "v_proj"},
                                 {"gate_proj", "up_proj"},
                                 {"in_proj_qkv", "in_proj_z"},
@@ -53,18 +55,10 @@ const Names kSplitInputs{"o_proj", "down_proj", "out_proj", "c_proj",       "w2"
 const Names kSplitKeyValue{"k_proj", "v_proj", "wk", "wv"};
 const Names kSplitNone{"q_a_proj", "kv_a_proj_with_mqa", "eh_proj"};
 
-struct NormRow {
-  Names readers;
-  Names norms;
-};
-
-const std::vector<NormRow> kNorms{
-    {{"q_proj", "k_proj", "v_proj", "qkv_proj", "c_attn", "in_proj_*", "query_key_value",
-      "q_a_proj", "kv_a_proj_with_mqa"},
-     {"input_layernorm", "ln_1"}},
-    {{"gate_proj", "up_proj", "gate_up_proj", "c_fc", "w1", "w3", "dense_h_to_4h"},
-     {"pre_feedforward_layernorm", "post_attention_layernorm", "ln_2"}},
-};
+const Names kAttentionInputs{"q_proj",          "k_proj",   "v_proj",
+                             "qkv_proj",        "c_attn",   "in_proj_*",
+                             "query_key_value", "q_a_proj", "kv_a_proj_with_mqa"};
+const Names kMlpInputs{"gate_proj", "up_proj", "gate_up_proj", "c_fc", "w1", "w3", "dense_h_to_4h"};
 
 bool is_one_of(std::string_view segment, const Names& names) {
   return std::any_of(names.begin(), names.end(), [&](std::string_view name) {
@@ -197,29 +191,47 @@ std::string fused_set_of(const std::string& module) {
   for (const Names& set : kFused) {
     if (is_one_of(leaf, set)) return module.substr(0, module.size() - leaf.size()).append(set[0]);
   }
+  for (const Family& family : all_families()) {
+    const DecoderStyle::Mlp& mlp = family.style.mlp;
+    if (!mlp.gate.empty() && (leaf == mlp.gate || leaf == mlp.up))
+      return module.substr(0, module.size() - leaf.size()).append(mlp.gate);
+  }
   return "";
 }
 
 Split split_of(const std::string& module) {
   const std::string_view leaf = leaf_of(module);
-  if (is_one_of(leaf, kSplitInputs)) return Split::Inputs;
+  const auto ends_a_half = [&](const Family& family) {
+    return leaf == family.style.attention.out || leaf == family.style.mlp.down;
+  };
+  if (is_one_of(leaf, kSplitInputs) || std::ranges::any_of(all_families(), ends_a_half))
+    return Split::Inputs;
   if (is_one_of(leaf, kSplitKeyValue)) return Split::KeyValueHeads;
   return is_one_of(leaf, kSplitNone) ? Split::None : Split::Outputs;
 }
 
-std::vector<std::string> norms_before(const std::string& module) {
+std::string norm_before(const std::string& module, const Family& family,
+                        const std::function<bool(const std::string&)>& has) {
   const Names segments = split(module, '.');
   const auto index = std::find_if(segments.begin(), segments.end(), is_number);
-  std::vector<std::string> names;
-  if (index == segments.end()) return names;
-  const std::string block = module.substr(0, index->data() + index->size() - module.data());
-  for (const NormRow& row : kNorms) {
-    if (!is_one_of(segments.back(), row.readers)) continue;
-    for (const std::string_view norm : row.norms) {
-      names.push_back(block + "." + std::string(norm) + ".weight");
+  if (index == segments.end()) return "";
+  const std::string_view block(module.data(), index->data() + index->size());
+  const auto first_held = [&](const Names& norms) {
+    for (const std::string_view norm : norms) {
+      if (std::string name = fmt::format("{}.{}.weight", block, norm); has(name)) return name;
     }
-  }
-  return names;
+    return std::string();
+  };
+  const DecoderStyle& style = family.style;
+  const std::string_view leaf = segments.back();
+  // A block without a norm at its input has its other norms after the layers.
+  std::string first = first_held({style.norms.before_attention, "input_layernorm", "ln_1"});
+  if (first.empty() || is_one_of(leaf, kAttentionInputs) || leaf == style.attention.qkv)
+    return first;
+  if (!is_one_of(leaf, kMlpInputs) && leaf != style.mlp.gate && leaf != style.mlp.up) return "";
+  if (style.mixture.beside_mlp && !experts_of(module).empty())
+    return first_held({"pre_feedforward_layernorm_2"});
+  return first_held({"pre_feedforward_layernorm", style.norms.before_mlp, "ln_2"});
 }
 
 }  // namespace bitpress

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -63,7 +64,8 @@ std::string fused_set_of(const std::string& module);
 enum class Split { Outputs, KeyValueHeads, Inputs, None };
 Split split_of(const std::string& module);
 
-// The weights of the norm whose output the module may read, the likeliest first.
-std::vector<std::string> norms_before(const std::string& module);
+// The weight of the norm whose output the module reads, or "". `has` tells which tensors exist.
+std::string norm_before(const std::string& module, const Family& family,
+                        const std::function<bool(const std::string&)>& has);
 
 }  // namespace bitpress

@@ -28,7 +28,7 @@ constexpr Options kMixtralExperts =
 constexpr Options kDeepSeekExperts =
     "num_experts<n_routed_experts|num_local_experts num_experts_per_tok moe_intermediate_size "
     "n_shared_experts=1 sigmoid_scores:=true norm_topk_prob=true routed_scaling_factor n_group "
-    "topk_group first_k_dense_replace";
+    "topk_group first_k_dense_replace scoring_func";
 constexpr Options kLatentAttention =
     "q_lora_rank=1536 kv_lora_rank=512 qk_nope_head_dim=128 qk_rope_head_dim=64 v_head_dim=128 "
     "rope_interleave=true";
@@ -189,13 +189,14 @@ std::vector<Family> declare_families() {
       {.types = "gemma4",
        .tied_by_default = true,
        .experts = OutputsFirst,
-       .options = {kLlama, kWindows, kGemma,
-                   "attention_multiplier:=1 sliding_window=512 needs_layer_types:=true "
-                   "rope_local_base_freq:=1e4 partial_rotary_factor global_head_dim=512 "
-                   "num_global_key_value_heads per_layer_config attention_k_eq_v num_kv_shared_layers "
-                   "use_double_wide_mlp hidden_size_per_layer_input=256 final_logit_softcapping "
-                   "use_bidirectional_attention enable_moe_block=false num_experts "
-                   "num_experts_per_tok<top_k_experts moe_intermediate_size norm_topk_prob:=true"},
+       .options =
+           {kLlama, kWindows, kGemma,
+            "attention_multiplier:=1 sliding_window=512 needs_layer_types:=true "
+            "rope_local_base_freq:=1e4 partial_rotary_factor global_head_dim=512 "
+            "num_global_key_value_heads per_layer_config attention_k_eq_v num_kv_shared_layers "
+            "use_double_wide_mlp hidden_size_per_layer_input=256 final_logit_softcapping "
+            "use_bidirectional_attention enable_moe_block=false num_experts "
+            "num_experts_per_tok<top_k_experts moe_intermediate_size norm_topk_prob:=true"},
        .style = {.norms = gemma_norms,
                  .attention = {.qk_norm = Head, .value_norm = true},
                  .mixture = {.beside_mlp = true},
@@ -226,7 +227,7 @@ std::vector<Family> declare_families() {
        .experts = OutputsFirst,
        .options = {kLlama, kMixtralExperts,
                    "head_dim=128 rope_theta=5e6 partial_rotary_factor rotary_dim "
-                   "sigmoid_scores:=true use_qk_norm"},
+                   "sigmoid_scores:=true scoring_func use_qk_norm"},
        .style = {.attention = whole_norms, .mixture = biased_choice}},
 
       // GLM.

@@ -42,8 +42,14 @@ const Packing kPackings[] = {
     {&kIntegerCodec, "pack-quantized", "int", "", word_layout, packed_layer},
     {&kIntegerCodec, "int-quantized", "int", "W8A8", byte_layout, packed_layer},
     {&kFp8Codec, "float-quantized", "float", "FP8 FP8_DYNAMIC FP8_BLOCK", byte_layout},
-    {&kMxfp4Codec, "mxfp4-pack-quantized", "float", "MXFP4A16", mxfp4_layout, mxfp4_layer,
-     DType::F8E8M0, "torch.uint8"},
+    {.codec = &kMxfp4Codec,
+     .format = "mxfp4-pack-quantized",
+     .type = "float",
+     .schemes = "MXFP4A16",
+     .layout = mxfp4_layout,
+     .read_packed = mxfp4_layer,
+     .scale_dtype = DType::F8E8M0,
+     .scale_dtype_name = "torch.uint8"},
 };
 
 class CompressedTensors : public Format {
@@ -123,15 +129,16 @@ class CompressedTensors : public Format {
     for (const std::string_view name : split(packing->schemes, ' ')) {
       if (same_rounding(scheme, parse_scheme(name).scheme)) return "";
     }
-    if (scheme.codec != &kIntegerCodec && !is_fp8(scheme))
-      return fmt::format("takes these numbers only as {} defines them", packing->schemes);
+    if (packing->has_own_codec())
+      return fmt::format("takes {} only as it is; leave out --bits, --group-size and --asym",
+                         packing->schemes);
     return "takes FP8 and 8-bit activations only as W8A8, FP8_DYNAMIC or FP8_BLOCK define them";
   }
 
   bool is_implied_by(const Scheme& scheme) const override {
     const Packing* packing = packing_of(scheme);
-    return packing != nullptr && (scheme.activations != Activations::Float ||
-                                  (scheme.codec != &kIntegerCodec && !is_fp8(scheme)));
+    return packing != nullptr &&
+           (scheme.activations != Activations::Float || packing->has_own_codec());
   }
 
   std::string transformers_fault(Layers all) const override {

@@ -37,8 +37,10 @@ Scheme read_group_scheme(const Json& group) {
   const std::string type = lower(string_member(args, "type").value_or("int"));
   const bool is_float = type == "float";
   if (!is_float && type != "int") fail("\"type\" is \"{}\", but must be int or float", type);
-  for (const Packing& packing : all_packings()) {  // those that hold a single scheme
-    if (!is_float || bits == 8 || packing.type != type || contains(packing.schemes, " ")) continue;
+  const std::optional<std::string> format = string_member(group, "format");
+  for (const Packing& packing : all_packings()) {
+    if (!packing.has_own_codec() || packing.type != type || (format && format != packing.format))
+      continue;
     const Scheme only = parse_scheme(packing.schemes).scheme;
     if (only.bits == bits && member(args, "group_size") == only.group_size &&
         member(group, "input_activations").is_null())

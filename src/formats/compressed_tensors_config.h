@@ -18,6 +18,9 @@ struct Packing {
   Layer (*read_packed)(const Stored&, const Stored::Module&) = nullptr;  // from its weight_packed
   std::optional<DType> scale_dtype;   // if it is not the weights'...
   std::string_view scale_dtype_name;  // ...and what the config calls it
+
+  // It holds one scheme, which the config's numbers do not spell out.
+  bool has_own_codec() const { return codec != &kIntegerCodec && codec != &kFp8Codec; }
 };
 
 std::span<const Packing> all_packings();

@@ -37,6 +37,11 @@ bool same_but_for_ones(Shape a, Shape b) {
   return a == b;
 }
 
+const Weight* any_norm_before(const Source& source, const std::string& module) {
+  const auto has = [&](const std::string& name) { return source.find(name) != nullptr; };
+  return source.find(norm_before(module, source.family(), has));
+}
+
 }  // namespace
 
 uint64_t Weight::stored_bytes() const {
@@ -123,18 +128,15 @@ void Source::add_weights(std::vector<Layer> layers) {
 void Source::check_padding() const {
   for (const Weight& weight : weights_) {
     if (!weight.scheme) continue;
-    for (const std::string& name : norms_before(weight.module())) {
-      const Weight* norm = find(name);
-      if (norm == nullptr || norm->cols >= weight.cols || weight.shape.size() != 2 ||
-          round_up(norm->cols, weight.scheme->group_cols(1)) != weight.cols) {
-        continue;
-      }
-      fail_tensor(
-          weight.path(), weight.name,
-          "was padded from {} to {} columns by the tool that wrote it, and no runtime loads "
-          "it; quantize the float model again",
-          norm->cols, weight.cols);
+    const Weight* norm = any_norm_before(*this, weight.module());
+    if (norm == nullptr || norm->cols >= weight.cols || weight.shape.size() != 2 ||
+        round_up(norm->cols, weight.scheme->group_cols(1)) != weight.cols) {
+      continue;
     }
+    fail_tensor(weight.path(), weight.name,
+                "was padded from {} to {} columns by the tool that wrote it, and no runtime loads "
+                "it; quantize the float model again",
+                norm->cols, weight.cols);
   }
 }
 
@@ -150,16 +152,8 @@ const Weight* Source::find(std::string_view name) const {
 }
 
 const Weight* Source::norm_before(const std::string& module, size_t cols) const {
-  for (const std::string& name : norms_before(module)) {
-    const Weight* norm = find(name);
-    if (norm == nullptr) continue;
-    // A block without a norm at its input has its other norms after the layers.
-    const std::string block = name.substr(0, module_of(name).rfind('.'));
-    const bool norms_first =
-        find(block + ".input_layernorm.weight") || find(block + ".ln_1.weight");
-    return norms_first && is_float(norm->dtype) && norm->shape == Shape{cols} ? norm : nullptr;
-  }
-  return nullptr;
+  const Weight* norm = any_norm_before(*this, module);
+  return norm != nullptr && is_float(norm->dtype) && norm->shape == Shape{cols} ? norm : nullptr;
 }
 
 const Weight* Source::tied_embedding() const {

@@ -8,11 +8,13 @@ import measure
 import pytest
 import torch
 import torch_loss
-from real_models import download
+from real_models import SMOLLM2, download
 from tokenizers import Tokenizer
 from torch_checkpoints import load_model
 from torch_loss import random_windows, write_ids
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 WINDOWS = random_windows(12, 64)
 
 
@@ -25,15 +27,20 @@ def evaluate(bitpress, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+@pytest.mark.parametrize(
+    "name", [SMOLLM2, "openai-community/gpt2", pytest.param(SMOLVLM, marks=pytest.mark.slow)]
+)
 def test_real_models_agree_with_torch(bitpress, shared, name, tmp_path):
     source, text = download(name), shared / "text" / "wikitext2-test.txt"
     tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")
     ids = tokenizer.encode(text.read_text()[:20000], add_special_tokens=False).ids
     bitpress.quantize(source, tmp_path / "w4")
     bitpress.dequantize(tmp_path / "w4", tmp_path / "plain", "--dtype", "f32")
+    kind = AutoModelForImageTextToText if name == SMOLVLM else AutoModelForCausalLM
     expected = torch_loss.comparison(
-        load_model(tmp_path / "plain"), load_model(source), torch.tensor(ids[:512]).view(2, 256)
+        load_model(tmp_path / "plain", auto_class=kind),
+        load_model(source, auto_class=kind),
+        torch.tensor(ids[:512]).view(2, 256),
     )
     flags = ("--against", source, "--text", text, "--context", 256, "--max-tokens", 600)
     result = bitpress.json("eval", tmp_path / "w4", *flags)

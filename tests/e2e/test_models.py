@@ -1,4 +1,4 @@
-"""The forward passes against transformers, and the models that are refused."""
+"""The decoder's options against transformers, and the models that are refused."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from checkpoints import write_json
+from runnable import RUNNABLE
 from tiny_models import MODELS
 from torch_checkpoints import load_model, load_tensors, save_shards
 from torch_loss import random_windows, write_ids
@@ -26,7 +27,7 @@ def our_logits(binary, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name] not in RUNNABLE.values()])
 @torch.no_grad()
 def test_logits_agree_with_transformers(our_logits, tiny_model, name):
     folder = tiny_model(name)
