@@ -8,10 +8,11 @@ import json
 import sys
 from pathlib import Path
 
-import report
 import workspace
 from contest_rows import CONTEXT, GROUP_SIZE, calibration
 from measure import run
+
+import report
 
 SAMPLES, TOKENS = 32, 8192
 WIDTHS = (2, 3, 4, 8)

@@ -15,11 +15,12 @@ from importlib import metadata
 from pathlib import Path
 
 import contest_report
-import report
 import workspace
 from contest_report import Record
 from contest_rows import ROWS, Row, python_code
 from measure import BenchmarkError, run
+
+import report
 
 RESULTS = Path(__file__).resolve().with_name("contest")
 OUTPUTS = workspace.DATA / "contest"

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from typing import Any
 
-import report
 from contest_rows import Row
+
+import report
 
 Record = dict[str, Any]
 Results = list[tuple[Row, Record]]

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import report
 import workspace
 from measure import BenchmarkError, run
+
+import report
 
 COMMANDS = [
     "quantize --bits 8",

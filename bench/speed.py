@@ -4,11 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-import report
 import workspace
 from measure import BenchmarkError, Contender, race
 from peers import PeerUnavailable
 from suites import SUITES, Suite
+
+import report
 
 
 def run_suite(suite: Suite, runs: int, with_peers: bool, baseline: Path | None) -> str:

@@ -64,10 +64,12 @@ def hub_model(request: pytest.FixtureRequest) -> str:
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
-    """Gives the folder of one of `tiny_models.MODELS`, which the test must not change."""
+    """Gives the folder of one of `MODELS` or `RUNNABLE`, which the test must not change."""
+    from runnable import RUNNABLE
     from tiny_models import MODELS
 
-    return functools.cache(lambda name: MODELS[name].save(tmp_path_factory.mktemp("tiny")))
+    models = RUNNABLE | MODELS
+    return functools.cache(lambda name: models[name].save(tmp_path_factory.mktemp("tiny")))
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,9 @@ def one_block(tmp_path):
     return synthetic.write_checkpoint(tmp_path / "source", model)
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3.5-moe", "gemma3", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["llama", "qwen3.5-moe", "gemma3", "gpt2", "gpt_oss", "deepseek_v3", "gemma4_text"]
+)
 def test_eval_agrees_with_the_cpu(gpu, tiny_model, text, out, name):
     gpu.quantize(tiny_model(name), out, "--bits", 3, "--group-size", 32)
     command = ("eval", out, "--against", tiny_model(name), "--text", text, "--context", 24)

@@ -60,7 +60,8 @@ def linear_gradients(block) -> list[torch.Tensor]:
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_blocks_gradients_agree_with_torch(binary, saved, tmp_path, index):
     folder, model = saved
-    block = [m for m in model.modules() if type(m).__name__.endswith(("DecoderLayer", "2Block"))][index]
+    kinds = ("DecoderLayer", "GPT2Block")
+    block = [module for module in model.modules() if type(module).__name__.endswith(kinds)][index]
     seen = {}
 
     def cut(_, inputs):
@@ -97,7 +98,31 @@ def test_gptq_beats_search(bitpress, saved, tmp_path):
     kl = {}
     for method, flags in (("search", ()), ("gptq", data)):
         out = tmp_path / method
-        bitpress.quantize(saved[0], out, "--bits", 3, "--group-size", 32, "--method", method, *flags)
-        scores = bitpress.json("eval", out, "--against", saved[0], "--text", unseen, "--context", 48)
+        bitpress.quantize(
+            saved[0], out, "--bits", 3, "--group-size", 32, "--method", method, *flags
+        )
+        scores = bitpress.json(
+            "eval", out, "--against", saved[0], "--text", unseen, "--context", 48
+        )
         kl[method] = scores["kl_mean"]
     assert kl["gptq"] < kl["search"], kl
+
+
+@pytest.mark.parametrize("name", ["gemma4_text", "gpt_oss", "deepseek_v3", "cohere2"])
+def test_every_command_that_runs_a_model(bitpress, tiny_model, tmp_path, name):
+    """These types differ most: in what passes between blocks, and in the order of their layers."""
+    source = tiny_model(name)
+    text = write_ids(tmp_path / "text.jsonl", random_windows(16, 32, vocabulary=24))
+    data = ("--calibration", text, "--context", 32, "--samples", 16, "--iters", 20, "--batch", 4)
+
+    def loss(command, *flags):
+        bitpress.run(command, source, "-o", tmp_path / "out", "--overwrite", *flags)
+        bitpress.run("verify", tmp_path / "out", "--against", source)
+        words = ("eval", tmp_path / "out", "--against", source, "--text", text, "--context", 32)
+        return bitpress.json(*words)["kl_mean"]
+
+    plain = loss("quantize", "--bits", 3, "--group-size", 32)
+    assert loss("quantize", "--bits", 3, "--group-size", 32, "--method", "best", *data) < plain
+    assert loss("quantize", "--avg-bits", 5.5, "--method", "best", *data) < plain
+    assert loss("sparsify", "--method", "best", *data) < loss("sparsify")
+    assert bitpress.json("eval", source, "--max-tokens", 24, "--context", 12)["perplexity"] > 1

@@ -72,6 +72,22 @@ TEST_P(Gradient, Activations) {
   }
 }
 
+TEST_P(Gradient, Curves) {
+  using enum Curve::Kind;
+  for (const Curve f : {Curve::soft_cap(1.5F), Curve{Gelu}, Curve{SquaredRelu}})
+    check({any(5, 19)}, [&](const Vars& v) { return ops->apply(f, v[0]); });
+  check({device->filled(5, 19, 2)}, [&](const Vars& v) { return ops->apply({Reciprocal}, v[0]); });
+  const Tensor off_the_corners = device->from_host(std::vector<float>{-2, -0.5, 0.5, 2}, 4);
+  check({off_the_corners}, [&](const Vars& v) { return ops->apply(Curve::clamp(-1, 1, 1), v[0]); });
+}
+
+TEST_P(Gradient, ConstantFactorsAndJoins) {
+  const Tensor factors = any(1, 10);
+  check({any(5, 7), any(5, 3)}, [&](const Vars& v) {
+    return ops->multiply(ops->join({ops->scale(v[0], 0.3F), v[1]}), factors);
+  });
+}
+
 TEST_P(Gradient, Norms) {
   const Tensor gain = any(1, 10);
   for (const bool centered : {false, true})
@@ -101,7 +117,8 @@ TEST_P(Gradient, RoundingPassesItStraightThrough) {
 
 TEST_P(Gradient, Rotation) {
   const Tensor table = any(5, 4);
-  check({any(10, 12)}, [&](const Vars& v) { return ops->rotate(v[0], table, 6); });
+  for (const bool interleaved : {false, true})
+    check({any(10, 12)}, [&](const Vars& v) { return ops->rotate(v[0], table, 6, interleaved); });
 }
 
 TEST_P(Gradient, Attention) {
@@ -110,6 +127,14 @@ TEST_P(Gradient, Attention) {
     check({any(140, 16), any(140, 8), any(140, 8)},
           [&](const Vars& v) { return ops->attend(v[0], v[1], v[2], how); });
   }
+}
+
+TEST_P(Gradient, AttentionInChunksWithACapAndSinks) {
+  const Tensor sinks = any(1, 4);
+  const Attention how{
+      .length = 70, .head_size = 4, .window = 20, .chunked = true, .cap = 2, .sinks = sinks};
+  check({any(70, 16), any(70, 8), any(70, 8)},
+        [&](const Vars& v) { return ops->attend(v[0], v[1], v[2], how); });
 }
 
 TEST_P(Gradient, Convolution) {
