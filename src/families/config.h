@@ -47,7 +47,7 @@ class Config {
   const Faults& faults() const { return *faults_; }
 
  private:
-  struct Declaration {
+  struct Declaration {  // NOLINT(bugprone-exception-escape): only from within Json's destructor
     std::vector<std::string_view> keys;
     Json otherwise;
   };

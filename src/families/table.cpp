@@ -38,6 +38,11 @@ constexpr Options kGemma =
 constexpr Options kGemma2 =
     "sliding_window_pattern:=2 query_pre_attn_scalar=256 final_logit_softcapping=30 "
     "attn_logit_softcapping=50";
+constexpr Options kGemma4 =
+    "attention_multiplier:=1 needs_layer_types:=true rope_local_base_freq:=1e4 "
+    "partial_rotary_factor "
+    "global_head_dim=512 num_global_key_value_heads per_layer_config attention_k_eq_v "
+    "num_kv_shared_layers use_double_wide_mlp final_logit_softcapping use_bidirectional_attention";
 constexpr Options kGlm =
     "head_dim=128 partial_rotary_factor=0.5 rope_interleave:=true rms_norm_eps=1.5625e-7";
 constexpr Options kGranite =
@@ -61,6 +66,8 @@ std::vector<Family> declare_families() {
   const Style::Norms gemma_norms{"input_layernorm", "pre_feedforward_layernorm",
                                  "post_attention_layernorm", "post_feedforward_layernorm"};
   const Style::Norms norms_after{"", "", "post_attention_layernorm", "post_feedforward_layernorm"};
+  const Style::Norms glm_norms{.after_attention = "post_self_attn_layernorm",
+                               .after_mlp = "post_mlp_layernorm"};
   const Style::Mlp fused_mlp{.gate = "", .up = "gate_up_proj", .fused = true};
   const Style::Mlp ungated_mlp{.gate = ""};
   const Style::Mixture qwen_shared{"mlp.shared_expert", "mlp.shared_expert_gate"};
@@ -68,6 +75,10 @@ std::vector<Family> declare_families() {
   return {
       // Llama, and its kin.
       {.types = "llama", .options = {kLlama, kWindows, "use_sliding_window"}},
+      {.types = "internlm3 iquestcoder", .options = {kLlama, kEpsilon5}},
+      {.types = "paddleocr_vl",
+       .tied_by_default = true,
+       .options = {kLlama, kEpsilon5, "head_dim=128 rope_theta=5e5"}},
       {.types = "mistral",
        .options = {kLlama, kOneWindow, "sliding_window=4096 num_key_value_heads=8"}},
       {.types = "ministral", .options = {kLlama, kOneWindow, "sliding_window=4096"}},
@@ -115,7 +126,7 @@ std::vector<Family> declare_families() {
             "n_shared_experts<moe_num_shared_experts=2 moe_layer_end_index "
             "first_k_dense_replace<moe_layer_start_index=1 decoder_sparse_step<moe_layer_interval"},
        .style = {.mixture = biased_choice}},
-      {.types = "hunyuan_v1_dense",
+      {.types = "hunyuan_v1_dense hunyuan_vl",
        .options = {kLlama, kEpsilon5, "rope_alpha:=true use_qk_norm"},
        .style = {.attention = hunyuan_norms}},
       {.types = "hunyuan_v1_moe",
@@ -128,6 +139,7 @@ std::vector<Family> declare_families() {
       {.types = "qwen2", .options = {kLlama, kQwenWindows}},
       {.types = "qwen2_vl qwen2_5_vl",
        .options = {kLlama, kQwenWindows, kEpsilon5, "rope_theta=1e6 max_window_layers=80"}},
+      {.types = "qwen2_5_omni_thinker", .options = {kLlama, kQwenWindows, "rope_theta=1e6"}},
       {.types = "qwen2_moe",
        .experts = OutputsFirst,
        .options = {kLlama, kQwenWindows, kQwenExperts,
@@ -139,6 +151,16 @@ std::vector<Family> declare_families() {
       {.types = "qwen3_moe",
        .experts = OutputsFirst,
        .options = {kLlama, kQwenWindows, kQwenExperts},
+       .style = {.attention = head_norms}},
+      {.types = "qwen3_omni_moe_thinker",
+       .experts = OutputsFirst,
+       .options = {kLlama, kQwenWindows, kQwenExperts, "norm_topk_prob=true rope_theta=1e6"},
+       .style = {.attention = head_norms}},
+      {.types = "mellum",
+       .experts = OutputsFirst,
+       .options = {kLlama, kWindows, kQwenExperts,
+                   "head_dim=128 norm_topk_prob=true mlp_layer_types needs_layer_types:=true",
+                   "rope_theta=5e5 rope_local_base_freq:=1e4"},
        .style = {.attention = head_norms}},
       {.types = "qwen3_vl",
        .options = {kLlama, kQwenWindows, "head_dim=128 rope_theta=5e5"},
@@ -190,16 +212,18 @@ std::vector<Family> declare_families() {
        .tied_by_default = true,
        .experts = OutputsFirst,
        .options =
-           {kLlama, kWindows, kGemma,
-            "attention_multiplier:=1 sliding_window=512 needs_layer_types:=true "
-            "rope_local_base_freq:=1e4 partial_rotary_factor global_head_dim=512 "
-            "num_global_key_value_heads per_layer_config attention_k_eq_v num_kv_shared_layers "
-            "use_double_wide_mlp hidden_size_per_layer_input=256 final_logit_softcapping "
-            "use_bidirectional_attention enable_moe_block=false num_experts "
+           {kLlama, kWindows, kGemma, kGemma4,
+            "sliding_window=512 hidden_size_per_layer_input=256 enable_moe_block=false num_experts",
             "num_experts_per_tok<top_k_experts moe_intermediate_size norm_topk_prob:=true"},
        .style = {.norms = gemma_norms,
                  .attention = {.qk_norm = Head, .value_norm = true},
                  .mixture = {.beside_mlp = true},
+                 .layer_scalars = true}},
+      {.types = "gemma4_unified",
+       .tied_by_default = true,
+       .options = {kLlama, kWindows, kGemma, kGemma4, "sliding_window=1024"},
+       .style = {.norms = gemma_norms,
+                 .attention = {.qk_norm = Head, .value_norm = true},
                  .layer_scalars = true}},
 
       // DeepSeek, and those with its attention or its experts.
@@ -212,6 +236,11 @@ std::vector<Family> declare_families() {
        .experts = OutputsFirst,
        .options = {kLlama, kLatentAttention, kDeepSeekExperts,
                    "routed_scaling_factor=2.5 n_group=8 topk_group=4 first_k_dense_replace=3"},
+       .style = {.mixture = biased_choice}},
+      {.types = "sarvam_mla",
+       .experts = OutputsFirst,
+       .options = {kLlama, kLatentAttention, kDeepSeekExperts,
+                   "q_lora_rank=null routed_scaling_factor=2.5 first_k_dense_replace=1"},
        .style = {.mixture = biased_choice}},
       {.types = "youtu", .tied_by_default = true, .options = {kLlama, kLatentAttention}},
       {.types = "dots1",
@@ -232,12 +261,11 @@ std::vector<Family> declare_families() {
 
       // GLM.
       {.types = "glm", .options = {kLlama, kGlm}, .style = {.mlp = fused_mlp}},
-      {.types = "glm4",
-       .options = {kLlama, kGlm},
-       .style = {.norms = {.after_attention = "post_self_attn_layernorm",
-                           .after_mlp = "post_mlp_layernorm"},
-                 .mlp = fused_mlp}},
-      {.types = "glm4_moe",
+      {.types = "glm4", .options = {kLlama, kGlm}, .style = {.norms = glm_norms, .mlp = fused_mlp}},
+      {.types = "glm4v glm_ocr",
+       .options = {kLlama, kEpsilon5, "partial_rotary_factor rope_interleave:=true"},
+       .style = {.norms = glm_norms, .mlp = fused_mlp}},
+      {.types = "glm4_moe glm4v_moe",
        .experts = OutputsFirst,
        .options = {kLlama, kDeepSeekExperts, kEpsilon5,
                    "partial_rotary_factor=0.5 use_qk_norm=false first_k_dense_replace=1"},
@@ -271,9 +299,17 @@ std::vector<Family> declare_families() {
        .options = {kLlama, kWindows, kEpsilon5,
                    "sliding_window_pattern=4 rope_layers:=sliding_if_any"},
        .style = {.norms = norms_after, .attention = head_norms}},
+      {.types = "exaone_moe",
+       .experts = OutputsFirst,
+       .options =
+           {kLlama, kWindows, kDeepSeekExperts, kEpsilon5,
+            "sliding_window_pattern=4 rope_layers:=sliding_if_any num_experts mlp_layer_types",
+            "n_shared_experts<num_shared_experts=1 routed_scaling_factor=2.5 "
+            "first_k_dense_replace=1"},
+       .style = {.attention = head_norms, .mixture = biased_choice}},
 
       // Granite.
-      {.types = "granite", .options = {kLlama, kGranite}},
+      {.types = "granite granite_docling", .options = {kLlama, kGranite}},
       {.types = "granitemoe",
        .experts = OutputsFirst,
        .options = {kLlama, kGranite, kMixtralExperts}},
@@ -301,14 +337,14 @@ std::vector<Family> declare_families() {
                                .q_norm = "q_layernorm",
                                .k_norm = "k_layernorm"},
                  .mlp = {"mlp", "", "fc1", "fc2"}}},
-      {.types = "phi3",
+      {.types = "phi3 phi4_multimodal",
        .options = {kLlama, kOneWindow, kEpsilon5,
                    "partial_rotary_factor original_max_position_embeddings"},
        .style = {.attention = {.qkv = "qkv_proj"}, .mlp = fused_mlp}},
       {.types = "gpt_oss",
        .experts = Interleaved,
        .options = {kLlama, kWindows, kMixtralExperts, kEpsilon5,
-                   "head_dim=64 rope_theta=1.5e5 sliding_window=128 sliding_window_pattern:=2 "
+                   "head_dim=64 rope_theta=1.5e5 sliding_window=128 sliding_window_pattern:=2",
                    "swiglu_limit=7 swiglu_alpha=1.702"},
        .style = {.attention = {.sinks = true}}},
       {.types = "cohere",
@@ -362,7 +398,11 @@ std::vector<Family> declare_families() {
        .options =
            {"num_hidden_layers=32 hidden_size=4096 intermediate_size=11008 num_attention_heads=32"},
        .wraps_text = true},
-      {.types = "mistral3 smolvlm idefics3 llava_onevision internvl aya_vision",
+      {.types =
+           "mistral3 smolvlm idefics2 idefics3 llava_onevision llava_onevision1_5 internvl "
+           "aya_vision "
+           "deepseek_vl deepseek_vl_hybrid exaone4_5 glm46v glmga got_ocr2 hyperclovax_vision_v2 "
+           "lighton_ocr minicpm_ocr minicpmv4_6 minicpmv4_7 ovis2 ovis2_5 video_llama_3",
        .wraps_text = true},
 
       // These are compressed, but not run.

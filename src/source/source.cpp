@@ -174,7 +174,8 @@ const Weight* Source::token_embedding() const {
 }
 
 const Weight* Source::head() const {
-  for (const char* name : {"language_model.lm_head.weight", "lm_head.weight"}) {
+  for (const char* name :
+       {"language_model.lm_head.weight", "llm.lm_head.weight", "lm_head.weight"}) {
     if (const Weight* weight = find(name)) return weight;
   }
   return nullptr;

@@ -99,9 +99,9 @@ TEST_P(Compute, AttentionWithSharedHeadsAndWindows) {
       const Tensor k = any(q.rows, 2 * head_size);
       const Tensor v = any(q.rows, 2 * head_size);
       const Tensor out = device->like(q);
-      device->attend({q, k, v, 270, 0, head_size, window, 0.4F}, out);
+      device->attend({q, k, v, 270, 0, head_size, window, false, 0.4F}, out);
       const OnHost queries(*device, q), keys(*device, k), values(*device, v), got(*device, out);
-      const Attention how{queries, keys, values, 270, 0, head_size, window, 0.4F};
+      const Attention how{queries, keys, values, 270, 0, head_size, window, false, 0.4F};
       for (size_t i = 0; i < out.size(); i += 31)
         ASSERT_NEAR(got.data[i], attended(how, i / out.cols, i % out.cols), 1e-5);
     }
