@@ -1,5 +1,6 @@
 """A tiny model of every type that bitpress runs, with the options that set the type apart."""
 
+from tiny_configs import tiny_config
 from tiny_models import DELTA_NET, EXPERTS, GEMMA, MODELS, QWEN_VISION, TinyModel, rope
 
 HEAD = {"head_dim": 32}
@@ -39,6 +40,13 @@ LONGROPE = {"original_max_position_embeddings": 160, "max_position_embeddings": 
 
 def around(text_type: str, **options) -> dict:
     return {"model_type": text_type, **options}
+
+
+class Shrunk(TinyModel):
+    """The type's default config, made small by general rules."""
+
+    def config(self):
+        return tiny_config(self.model_type)
 
 
 _OPTIONS = {
@@ -110,6 +118,13 @@ _TOWERED = {
     "internvl": (around("qwen2"), TOWER | {"image_size": [32, 32], "patch_size": [2, 2]}),
     "aya_vision": (around("cohere2", **COHERE, **BOTH_WINDOWS), SIGLIP),
 }
+_SHRUNK = "internlm3 iquestcoder mellum sarvam_mla exaone_moe phi4_multimodal gemma4_unified_text"
+_SHRUNK_TOWERED = (
+    "deepseek_vl deepseek_vl_hybrid exaone4_5 gemma4_unified glm46v glm4v glm4v_moe glm_ocr glmga "
+    "got_ocr2 granite_docling hunyuan_vl hyperclovax_vision_v2 idefics2 lighton_ocr "
+    "llava_onevision1_5 minicpm_ocr minicpmv4_6 minicpmv4_7 ovis2 ovis2_5 paddleocr_vl "
+    "qwen2_5_omni_thinker qwen3_omni_moe_thinker video_llama_3"
+)
 _SHARED_WITH_OTHER_TESTS = (
     "llama mistral smollm3 qwen2 qwen3 qwen3-moe qwen3-vl qwen3-vl-moe qwen3.5 qwen3.5-text "
     "qwen3.5-moe gemma3-text gemma3 gpt2"
@@ -118,6 +133,8 @@ _SHARED_WITH_OTHER_TESTS = (
 RUNNABLE = {MODELS[name].model_type: MODELS[name] for name in _SHARED_WITH_OTHER_TESTS.split()}
 RUNNABLE |= {name: TinyModel(name, options) for name, options in _OPTIONS.items()}
 RUNNABLE |= {name: TinyModel(name, *parts) for name, parts in _TOWERED.items()}
+RUNNABLE |= {name: Shrunk(name) for name in _SHRUNK.split()}
+RUNNABLE |= {name: Shrunk(name, vision=TOWER) for name in _SHRUNK_TOWERED.split()}
 
 # `make test` takes these, and `make test-families` all.
 MOST_USED = {"llama", "qwen2", "qwen3_moe", "qwen3_5_moe", "qwen3_next", "qwen2_5_vl", "gpt2"}

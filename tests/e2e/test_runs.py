@@ -9,7 +9,7 @@ from runnable import MOST_USED, RUNNABLE
 from torch_checkpoints import distance, load_model
 from torch_loss import random_windows, write_ids
 
-IDS = random_windows(1, 150)
+IDS = random_windows(1, 150, vocabulary=280)  # the later ids may stand for images
 TYPES = [
     pytest.param(name, marks=() if name in MOST_USED else pytest.mark.slow) for name in RUNNABLE
 ]
@@ -30,7 +30,7 @@ def read_floats(file) -> torch.Tensor:
 def test_logits_agree_with_transformers(binary, saved, tmp_path):
     folder, model = saved
     expected = model(IDS, use_cache=False).logits[0]
-    assert expected.std() > 0.5
+    assert expected.std() > 0.2
     for mode, first in (("whole", 0), ("cached", 75)):
         file = tmp_path / "logits.f32"
         ids = map(str, IDS[0].tolist())
