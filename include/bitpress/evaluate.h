@@ -37,6 +37,10 @@ struct Evaluation {
     Estimate top1_agreement;
     std::vector<double>
         block_errors;  // after each block, the mean of |ours - source's| / |source's|
+    // The KL of the prediction from each window's first token, which is chaotic, and of the others.
+    // Windows of two tokens have no others.
+    Estimate kl_first_token;
+    std::optional<Estimate> kl_mean_after_first;
   };
 
   Estimate perplexity;

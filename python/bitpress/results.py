@@ -158,6 +158,10 @@ class Evaluation:
     top1_agreement: float | None
     top1_agreement_error: float | None
     block_errors: list[float] = field(repr=False)
+    kl_first_token: float | None = None
+    kl_first_token_error: float | None = None
+    kl_mean_after_first: float | None = None
+    kl_mean_after_first_error: float | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ struct Target {
   const Job* job = nullptr;
   Tensor source;
   bool has_zeros = false;  // which may have been pruned, so every method keeps them
+  Tensor energies;         // for a method that runs once: [1, inputs], each one's sum of squares
   Fitted fitted;           // if this stays empty, the layer is compressed without data
   std::string fallback = "no calibration text reached it";
 };

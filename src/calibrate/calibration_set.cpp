@@ -10,17 +10,20 @@ CalibrationSet::CalibrationSet(const Model& model, const Calibration& settings, 
     : model_(model),
       settings_(settings),
       run_(run),
-      shape_{sequences_asked_for(), choose_context(model, settings.context), model.state_width()} {
+      shape_{0, choose_context(model, settings.context), model.state_width()} {
+  shape_.sequences = sequences_asked_for();
   if (settings.text.empty()) {
     model.require_head("it cannot write its own text, so give it some with --calibration");
     check_own_text(shape_.sequences * shape_.length,
                    "lower --samples or --context, or give a --calibration");
   } else {
     if (settings.ids->empty()) {
-      *settings.ids =
-          read_windows(settings.text, tokenizer_file(model.source()), model.vocabulary(),
-                       shape_.length, shape_.sequences * shape_.length, run)
-              .ids;
+      const size_t most = shape_.sequences * shape_.length;
+      *settings.ids = settings.is_builtin
+                          ? builtin_windows(model, shape_.length, most).ids
+                          : read_windows(settings.text, tokenizer_file(model.source()),
+                                         model.vocabulary(), shape_.length, most, run)
+                                .ids;
     }
     windows_ = {*settings.ids, shape_.length};
     shape_.sequences = windows_.count();
@@ -32,7 +35,9 @@ CalibrationSet::CalibrationSet(const Model& model, const Calibration& settings, 
 }
 
 size_t CalibrationSet::sequences_asked_for() const {
-  return settings_.samples ? *settings_.samples : kDefaultSamples;
+  if (settings_.samples) return *settings_.samples;
+  return settings_.usual_tokens > 0 ? ceil_div(settings_.usual_tokens, shape_.length)
+                                    : kDefaultSamples;
 }
 
 const Windows& CalibrationSet::windows() const {

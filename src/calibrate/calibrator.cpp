@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "calibrate/statistics.h"
 
 namespace bitpress {
 namespace {
@@ -41,9 +42,10 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       shape_(sample_.shape()),
       layers_(model_.blocks()),
       cache_scales_(model_.blocks()) {
-  if (shape_.sequences < sample_.sequences_asked_for()) {
+  if (shape_.sequences < sample_.sequences_asked_for() &&
+      (settings_.samples || !(settings_.is_builtin || method_.runs_once))) {
     warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
-                          settings_.text.string(), count_of(shape_.sequences, "sample"),
+                          settings_.text_name(), count_of(shape_.sequences, "sample"),
                           shape_.length, sample_.sequences_asked_for()));
   }
   assign_jobs();
@@ -92,7 +94,7 @@ std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) cons
 
 uint64_t Calibrator::scratch_bytes() const {
   const std::optional<Sensitivity> weighed = sensitivity({});
-  return 4 * shape_.sequences * shape_.sequence_bytes() +
+  return (method_.runs_once ? 2 : 4) * shape_.sequences * shape_.sequence_bytes() +
          (weighed ? weighed->disk_bytes(shape_) : 0) +
          (final_stage_ ? final_stage_->disk_bytes() : 0);
 }
@@ -109,8 +111,7 @@ std::string Calibrator::description() const {
                                     count_of(*settings_.batch, "window"))
                       : "";
   return fmt::format("{} of {} tokens from {}{}{}; {} of disk while it runs",
-                     count_of(shape_.sequences, "window"), shape_.length,
-                     settings_.text.empty() ? "the model's own text" : settings_.text.string(),
+                     count_of(shape_.sequences, "window"), shape_.length, settings_.text_name(),
                      steps, final_stage_ ? fmt::format(", then {}", final_stage_->activity()) : "",
                      format_bytes(scratch_bytes()));
 }
@@ -155,7 +156,8 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
     return HiddenStates(*device_, states_file(output.scratch, side, block), shape_, block > index);
   };
   const HiddenStates source_inputs = states("source", index);
-  const HiddenStates our_inputs = states(method_.needs_data() ? "ours" : "source", index);
+  const bool runs_ours = method_.needs_data() && !method_.runs_once;
+  const HiddenStates our_inputs = states(runs_ours ? "ours" : "source", index);
   HiddenStates wanted = states("source", index + 1);
   Block block(model_, index, layers_[index], source_inputs, our_inputs, wanted);
   block.on_batch = on_batch;
@@ -167,6 +169,7 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
     if (cache_scales_[index].contains(seen.module))
       largest[seen.module] =
           std::max(largest[seen.module], largest_in(*device_, seen.input.value()));
+    if (method_.runs_once) add_energies(block, seen);
     return true;
   });
 
@@ -178,15 +181,15 @@ void Calibrator::do_block(size_t index, const PartialOutput& output,
   if (final_stage_) final_stage_->keep(block, output.scratch);
   for (auto& [module, target] : block.targets) {
     Fitted& fitted = target.fitted;
-    if (!fitted.values) {
-      ++fallbacks[target.fallback];
-    } else if (fitted.codes.rows > 0) {
+    if (fitted.codes.rows > 0) {
       output.write(*target.job, {.tile = std::move(fitted.codes)});
-    } else {
+    } else if (fitted.values) {
       output.write(*target.job, {.values = device_->to_host(fitted.values)});
+    } else {
+      ++fallbacks[target.fallback];
     }
   }
-  if (index + 1 == blocks_) return;
+  if (index + 1 == blocks_ || !runs_ours) return;
   HiddenStates our_outputs = states("ours", index + 1);
   run_all(block, block.ours, our_outputs);
 }

@@ -121,6 +121,23 @@ void show(Block& block, Block::Side& side, std::span<const size_t> batch,
 
 }  // namespace
 
+void add_energies(Block& block, const Pass::LayerInput& seen) {
+  const auto found = block.targets.find(seen.module);
+  if (found == block.targets.end()) return;
+  Device& device = block.device();
+  const Tensor& x = seen.input.value();
+  std::vector<float> counts(x.rows, 1);
+  const size_t length = block.wanted.shape().length;
+  if (experts_of("." + seen.module).empty()) {  // an expert's rows are not whole windows
+    for (size_t row = 0; row < x.rows; row += length) counts[row] = 0;
+  }
+  const Tensor squares = device.like(x);
+  device.run(x.rows, kernels::Multiply{squares, x, x});
+  Tensor& energies = found->second.energies;
+  if (!energies) energies = device.filled(1, x.cols);
+  device.multiply({energies, device.from_host(counts, x.rows), squares, true});
+}
+
 void each_input(Block& block, Statistics wanted,
                 const std::function<void(const InputStatistics&)>& fit) {
   std::vector<Accumulator> accumulators = find_inputs(block, wanted);

@@ -24,6 +24,10 @@ enum class Statistics {
   CrossTerms,  // and the Gram matrix, after `fit` has been called for the block's earlier layers
 };
 
+// Adds to a target's energies. Each window's first token is left out: its activations are huge, and
+// unlike any other's.
+void add_energies(Block& block, const Pass::LayerInput& seen);
+
 // Calls `fit` for each input that text reaches.
 void each_input(Block& block, Statistics wanted,
                 const std::function<void(const InputStatistics&)>& fit);

@@ -30,6 +30,9 @@ Json evaluation_json(const Evaluation& result, const EvaluateOptions& options) {
   if (const auto& loss = result.comparison) {
     add_estimate(json, "reference_perplexity", loss->reference_perplexity);
     add_estimate(json, "kl_mean", loss->kl_mean);
+    add_estimate(json, "kl_first_token", loss->kl_first_token);
+    if (const auto& later = loss->kl_mean_after_first)
+      add_estimate(json, "kl_mean_after_first", *later);
     json["kl_p99"] = loss->kl_p99;
     add_estimate(json, "top1_agreement", loss->top1_agreement);
     json["block_errors"] = loss->block_errors;
@@ -66,11 +69,15 @@ void print_evaluation(const Evaluation& result, const EvaluateOptions& options) 
   if (const auto& loss = result.comparison) {
     const double growth = result.perplexity.value / loss->reference_perplexity.value - 1;
     rows[0][1] += fmt::format(" ({:+.2f}%)", 100 * growth);
-    rows.insert(rows.end(), {{"Source's perplexity", show(loss->reference_perplexity)},
-                             {"Mean KL", show(loss->kl_mean) + " nats a token"},
-                             {"99th-percentile KL", show({loss->kl_p99})},
-                             {"Same top choice", show(loss->top1_agreement, 100) + " % of tokens"},
-                             {"Hidden state's error", show_blocks(loss->block_errors)}});
+    rows.insert(rows.end(),
+                {{"Source's perplexity", show(loss->reference_perplexity)},
+                 {"Mean KL", show(loss->kl_mean) + " nats a token"},
+                 {"KL at a window's first token", show(loss->kl_first_token)},
+                 {"Mean KL after it",
+                  loss->kl_mean_after_first ? show(*loss->kl_mean_after_first) : "none"},
+                 {"99th-percentile KL", show({loss->kl_p99})},
+                 {"Same top choice", show(loss->top1_agreement, 100) + " % of tokens"},
+                 {"Hidden state's error", show_blocks(loss->block_errors)}});
   }
   print_table(rows, "ll");
   if (!result.comparable)

@@ -33,7 +33,7 @@ std::unique_ptr<Command> quantize_command() {
       {{"--format", "F",
         "auto-round (default), compressed-tensors, gptq, groupwise-int or fp8-perrow",
         &options.format},
-       {"--method", "M", "search (default) or rtn; with data gptq, signround or best",
+       {"--method", "M", "search (default) or rtn; with data fast, gptq, signround or best",
         &options.method},
        {"--bits", "B", "Bits for each weight (4)", &options.bits},
        {"--group-size", "G",

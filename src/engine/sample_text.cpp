@@ -87,6 +87,20 @@ Windows read_windows(const fs::path& file, const fs::path& tokenizer, size_t voc
   return windows;
 }
 
+Windows builtin_windows(const Model& model, size_t length, size_t most) {
+  const fs::path tokenizer = tokenizer_file(model.source());
+  if (!fs::exists(tokenizer))
+    fail_file(tokenizer,
+              "is missing, and the built-in text needs it; use --calibration self, or a file of "
+              "token ids");
+  Windows windows{read_builtin_text(tokenizer, model.vocabulary(), most, length), length};
+  if (windows.count() == 0)
+    fail_usage("the built-in text has only {}; use a smaller --context, or another --calibration",
+               count_of(windows.ids.size(), "token"));
+  windows.ids.resize(windows.count() * length);
+  return windows;
+}
+
 void check_own_text(uint64_t tokens, std::string_view advice) {
   constexpr uint64_t kMostTokens = 1 << 24;
   if (tokens > kMostTokens)

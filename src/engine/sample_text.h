@@ -33,6 +33,9 @@ std::filesystem::path tokenizer_file(const Source& source);
 Windows read_windows(const std::filesystem::path& file, const std::filesystem::path& tokenizer,
                      size_t vocabulary, size_t length, size_t most, const RunOptions& run);
 
+// The same of the built-in text.
+Windows builtin_windows(const Model& model, size_t length, size_t most);
+
 // Refuses more tokens than a model could write in weeks.
 void check_own_text(uint64_t tokens, std::string_view advice);
 

@@ -221,6 +221,11 @@ Evaluation summarize(const Scores& scores) {
   result.comparison = {perplexity_of(scores.source_loss, per_window),
                        mean_of(scores.kl, per_window), quantile(scores.kl, 0.99),
                        mean_of(scores.agrees, per_window), scores.block_errors};
+  std::vector<float> first, later;
+  for (size_t i = 0; i < scores.kl.size(); ++i)
+    (i % per_window == 0 ? first : later).push_back(scores.kl[i]);
+  result.comparison->kl_first_token = mean_of(first, 1);
+  if (!later.empty()) result.comparison->kl_mean_after_first = mean_of(later, per_window - 1);
   return result;
 }
 

@@ -14,7 +14,7 @@ std::span<const Method* const> all_methods();
 // Null if there is none. An empty command stands for any, and an empty name for the default.
 const Method* find_method(std::string_view command, std::string_view name);
 
-extern const Method kRtn, kSearch, kGptq, kSignRound, kBestRounding;
+extern const Method kRtn, kSearch, kFast, kGptq, kSignRound, kBestRounding;
 extern const Method kMagnitude, kRandom, kWanda, kSparseGpt, kBestPruning;
 
 // What `best` and the budgets build on: GPTQ on the source's inputs alone, and SparseGPT that also

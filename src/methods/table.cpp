@@ -4,7 +4,7 @@ namespace bitpress {
 
 std::span<const Method* const> all_methods() {
   static constexpr const Method* kMethods[] = {
-      &kSearch,    &kRtn,    &kGptq,  &kSignRound, &kBestRounding,  //
+      &kSearch,    &kRtn,    &kFast,  &kGptq,      &kSignRound,  &kBestRounding,  //
       &kMagnitude, &kRandom, &kWanda, &kSparseGpt, &kBestPruning};
   return kMethods;
 }

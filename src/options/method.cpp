@@ -33,6 +33,20 @@ void refuse_idle_flags(const CalibratedOptions& options, const Method& method, b
   refuse(options.lr.has_value(), "--lr", &Method::takes_lr);
 }
 
+// A file that is called "builtin" or "self" is taken as a file.
+void choose_text(const Method& method, const Json& recipe, Calibration& settings) {
+  std::string word = lower(settings.text.string());
+  if (word.empty()) {
+    const Json& dataset = member(recipe, "dataset");
+    const bool wants_builtin = dataset == "builtin" || (method.runs_once && dataset != "self");
+    word = wants_builtin ? "builtin" : "self";
+  } else if (std::filesystem::is_regular_file(settings.text)) {
+    return;
+  }
+  settings.is_builtin = word == "builtin";
+  if (settings.is_builtin || word == "self") settings.text = settings.is_builtin ? word : "";
+}
+
 }  // namespace
 
 const Method* method_of(const Recipe& recipe) {
@@ -68,6 +82,8 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options, co
                        .seed = static_cast<uint64_t>(
                            options.seed ? *options.seed : int_member(recipe, "seed").value_or(0)),
                        .on_gpu = options.device.starts_with("cuda")};
+  choose_text(method, recipe, settings);
+  if (method.runs_once) settings.usual_tokens = 4096;
   if (method.iters == 0) return settings;
 
   const Json& tuning = int_member(recipe, "iters") == 0 ? Json() : recipe;  // 0 says "no tuning"

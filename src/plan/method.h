@@ -17,7 +17,9 @@ namespace bitpress {
 // The settings of a run that needs data.
 struct Calibration {
   std::filesystem::path text;  // empty: the model writes its own
+  bool is_builtin = false;     // `text` only names the program's own text
   std::optional<int> samples;
+  size_t usual_tokens = 0;  // if not 0, what the default of `samples` comes to
   std::optional<int> context;
   std::optional<int> batch;  // these two are set for a method that follows a gradient
   std::optional<int> iters;
@@ -29,6 +31,7 @@ struct Calibration {
   // text once.
   std::shared_ptr<std::vector<int32_t>> ids = std::make_shared<std::vector<int32_t>>();
 
+  std::string text_name() const;  // for messages
   // The ids as bytes. A fingerprint takes these, as they are all that the work sees of the file.
   std::string_view id_bytes() const;
   // Those that are set, under the names that AutoRound's manifest gives them.
@@ -75,6 +78,9 @@ struct Method {
   std::unique_ptr<FinalStage> (*final_stage)(const Model&, const std::vector<BlockJobs>&,
                                              const CalibrationSet&) = nullptr;  // may give none
   Footprint footprint;
+  // Only the source is run, and gives each target its inputs' energies. A little text will do, so
+  // the default is the built-in one.
+  bool runs_once = false;
 
   // The defaults of --iters and --batch, or 0 if it does not take them.
   int iters = 0;

@@ -33,6 +33,11 @@ Scheme Request::with_flags(Scheme from_recipe) const {
                  : fmt::format("for {} use {}", scheme_name(result), fmt::join(others, " or ")));
 }
 
+std::string Calibration::text_name() const {
+  if (is_builtin) return "the built-in text";
+  return text.empty() ? "the model's own text" : text.string();
+}
+
 std::string_view Calibration::id_bytes() const {
   return {reinterpret_cast<const char*>(ids->data()), ids->size() * sizeof(int32_t)};
 }

@@ -20,6 +20,13 @@ std::vector<int32_t> read_corpus(const std::filesystem::path& file,
                                  const std::filesystem::path& tokenizer_file, size_t vocabulary,
                                  size_t most, size_t window = 0, const RunOptions& run = {});
 
+// Some thousands of tokens of prose, code, mathematics, chat and many languages.
+std::string_view builtin_text();
+
+// As read_corpus(), from that text.
+std::vector<int32_t> read_builtin_text(const std::filesystem::path& tokenizer_file,
+                                       size_t vocabulary, size_t most, size_t window);
+
 // It holds text or ids, never both.
 struct TextRecord {
   std::string text;

@@ -34,6 +34,8 @@ def comparison(model, source, windows: torch.Tensor) -> dict[str, float]:
         "reference_perplexity": perplexity(theirs, windows),
         "kl_mean": float(kl.mean()),
         "kl_mean_error": float(kl.mean(1).std() / math.sqrt(len(kl))),
+        "kl_first_token": float(kl[:, 0].mean()),
+        "kl_mean_after_first": float(kl[:, 1:].mean()),
         "kl_p99": float(kl.quantile(0.99)),
         "top1_agreement": float((ours.argmax(-1) == theirs.argmax(-1)).double().mean()),
     }
