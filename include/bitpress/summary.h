@@ -34,6 +34,9 @@ struct RuntimeSupport {
   bool loads = false;
   std::string note;
   std::vector<int> tensor_parallel;  // the sizes up to 16 that split it evenly; vLLM only
+  // "tested": a model of this family was tried in this format. "source": the verdict follows from
+  // rules that were read from the runtime's source. "not checked": neither, and `loads` is false.
+  std::string basis = "source";
 };
 
 // How `avg_bits` or `size` was met.

@@ -45,6 +45,7 @@ class Runtime:
     loads: bool
     note: str
     tensor_parallel: list[int]
+    basis: str = "source"  # or "tested", or "not checked", with which `loads` is false
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
     const Weight* weight = job.source.weight;
     if (weight != previous && weight->role.kind == job.role.kind) {
       ++group.tensors;
-      group.source_bytes += weight->stored_bytes();
+      group.source_bytes += weight->stored_bytes() * (job.stack ? job.stack->parts.size() : 1);
       summary.compressed_tensors += tensor.action == "compressed";
       summary.copied_tensors += tensor.action == "copied";
     }
@@ -108,7 +108,7 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   if (!missing.empty()) {
     summary.warnings.push_back(describe_missing(missing) + ", so the output is no whole model");
   } else if (const RuntimeSupport& first = summary.runtimes[0];
-             !first.loads && plan.format && plan.format->traits().has_runtimes && !plan.sparse) {
+             !first.loads && first.basis != kNotChecked && plan.format && plan.format->traits().has_runtimes && !plan.sparse) {
     summary.warnings.push_back("transformers will not load this: " + first.note);
   }
   if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));

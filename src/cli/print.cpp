@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "formats/runtimes.h"
 
 namespace bitpress::cli {
 namespace {
@@ -61,12 +62,17 @@ void print_table(std::vector<std::vector<std::string>> rows, std::string_view al
 
 void print_runtimes(const std::vector<RuntimeSupport>& runtimes) {
   for (const RuntimeSupport& runtime : runtimes) {
+    if (runtime.basis == kNotChecked) {
+      print_line("In {}: {}", runtime.name, runtime.note);
+      continue;
+    }
     std::string line =
         fmt::format("{} in {}", runtime.loads ? "Loads" : "Does not load", runtime.name);
     if (!runtime.tensor_parallel.empty()) {
       line += fmt::format(" at tensor-parallel size {}", fmt::join(runtime.tensor_parallel, ", "));
     }
-    print_line("{}{}", line, runtime.note.empty() ? "" : " (" + runtime.note + ")");
+    if (!runtime.note.empty()) line += " (" + runtime.note + ")";
+    print_line("{}{}", line, !runtime.loads ? "" : runtime.basis == kTested ? "; tested" : "; by its source");
   }
 }
 

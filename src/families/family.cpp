@@ -49,7 +49,7 @@ Family family_of(const Checkpoint& checkpoint) {
   }
 
   family.model_type = type;
-  family.loading = loading_of(type);
+  family.loading = loading_of(type, type_in(member(checkpoint.config(), "text_config")));
   for (const char* key : {"n_layer", "num_hidden_layers"}) {
     const Json& layers = member(text_config(checkpoint.config()), key);
     if (layers.is_number_unsigned()) family.layers = layers.get<size_t>();

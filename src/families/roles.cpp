@@ -15,7 +15,7 @@ using Names = std::vector<std::string_view>;
 // Names of single segments; '*' at either end takes any start or ending.
 const Names kVision{"visual",        "vision*",     "*_vision",    "audio*",    "*_audio",
                     "speech*",       "*projector*", "mm_*",        "connector", "image_encoder",
-                    "image_newline", "mlp1",        "vit_encoder", "resampler", "vpm"};
+                    "image_newline", "mlp1",        "vit_encoder", "resampler", "vpm", "image_tower", "video_tower", "image_embed", "visual_*", "vit", "sam_model", "mlp_ar"};
 const Names kMtp{"mtp", "mtp_*", "nextn", "eh_proj", "shared_head"};
 
 struct KindRow {
@@ -30,24 +30,34 @@ const std::vector<KindRow> kKinds{
     {Kind::Head, {"lm_head", "embed_out", "head", "output_layer"}},
     {Kind::Embedding,
      {"embed", "embed_*", "*_embed", "*embedding", "*embeddings", "wte", "wpe", "shared",
-      "relative_attention_bias"}},
+      "relative_attention_bias", "rel_pos_emb"}},
     {Kind::Router, {"gate", "router", "shared_expert_gate", "wg"}},
     {Kind::SmallGate, {"in_proj_a", "in_proj_b", "in_proj_ba"}},
 };
+const Names kNeededInFloat{"eh_proj", "modality_router", "weights_proj", "dt_proj", "x_proj"};
 const Names kRouterParents{"router"};
 const Names kAdaLnParents{"*adaln*",  "norm",          "norm1", "norm2",
                           "norm_out", "norm1_context", "*_mod", "modulation"};
 const Names kActivationScales{"input_scale", "input_zero_point", "k_scale", "v_scale"};
 
 const Names kConv1d{"c_attn", "q_attn", "c_proj", "c_fc"};
-const std::vector<Names> kFused{{"q_proj", "k_proj", "v_proj"},
-                                {"gate_proj", "up_proj"},
-                                {"in_proj_qkv", "in_proj_z"},
-                                {"in_proj_b", "in_proj_a"},
-                                {"query", "key", "value"},
-                                {"w1", "w3"},
-                                {"wq", "wk", "wv"},
-                                {"q_a_proj", "kv_a_proj_with_mqa"}};
+
+struct FusedRow {
+  Names parts;
+  Names wholes;  // the fused module's names in runtimes
+};
+
+const std::vector<FusedRow> kFused{
+    {{"q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj"}, {"qkv_proj"}},
+    {{"gate_proj", "up_proj"}, {"gate_up_proj"}},
+    {{"in_proj_qkv", "in_proj_z"}, {"in_proj_qkvz"}},
+    {{"in_proj_b", "in_proj_a"}, {"in_proj_ba"}},
+    {{"query", "key", "value"}, {"qkv_proj"}},
+    {{"w1", "w3"}, {"w13", "gate_up_proj"}},
+    {{"wq", "wk", "wv"}, {"wqkv"}},
+    {{"q_a_proj", "kv_a_proj_with_mqa", "g_proj"}, {"fused_qkv_a_proj", "fused_qkv_a_proj_with_mqa", "fused_qkv_a_g_proj"}},
+    {{"wq_a", "wkv", "wgate"}, {"fused_wqa_wkv"}},
+};
 const Names kSplitInputs{"o_proj", "down_proj", "out_proj", "c_proj",       "w2",
                          "wo",     "fc2",       "dense",    "dense_4h_to_h"};
 const Names kSplitKeyValue{"k_proj", "v_proj", "wk", "wv"};
@@ -79,6 +89,10 @@ bool is_one_of(std::string_view segment, const Names& names) {
 bool has_one_of(std::span<const std::string_view> segments, const Names& names) {
   return std::any_of(segments.begin(), segments.end(),
                      [&](std::string_view segment) { return is_one_of(segment, names); });
+}
+
+bool is_listed(std::string_view segment, std::string_view list) {
+  return !list.empty() && is_one_of(segment, split(list, ' '));
 }
 
 std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
@@ -131,15 +145,17 @@ Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks) {
   const std::string name = lower(tensor.name);
   const Names segments = split(name, '.');
   Role role;
-  if (has_one_of(segments, kVision)) {
+  const Loading& loading = family.loading;
+  if (has_one_of(segments, kVision) || is_listed(segments[0], loading.towers)) {
     role.tower = Role::Tower::Vision;
   } else if (has_one_of(segments, kMtp) || is_past_last_layer(segments, family)) {
     role.tower = Role::Tower::Mtp;
   }
   role.kind = kind_of(tensor, segments,
                       !has_blocks || role.tower == Role::Tower::Mtp || in_numbered_block(name));
-  if (role.kind == Kind::Linear && segments.end()[-2] == family.loading.probed_leaf)
+  if (role.kind == Kind::Linear && (is_one_of(segments.end()[-2], kNeededInFloat) || is_listed(segments.end()[-2], loading.float_leaves)))
     role.kind = Kind::Probed;
+  if (role.kind == Kind::FusedExperts && loading.keeps_experts_fused) role.kind = Kind::Parameter;
   return role;
 }
 
@@ -162,7 +178,7 @@ std::string_view Role::name() const {
                                                     "router",
                                                     "AdaLN",
                                                     "small gate",
-                                                    "needed in float by transformers",
+                                                    "needed in float by a runtime",
                                                     "outside the blocks",
                                                     "not a layer",
                                                     "norm",
@@ -194,10 +210,25 @@ std::string experts_of(const std::string& module) {
 std::string fused_set_of(const std::string& module) {
   if (std::string experts = experts_of(module); !experts.empty()) return experts;
   const std::string_view leaf = leaf_of(module);
-  for (const Names& set : kFused) {
-    if (is_one_of(leaf, set)) return module.substr(0, module.size() - leaf.size()).append(set[0]);
+  for (const FusedRow& row : kFused) {
+    if (is_one_of(leaf, row.parts)) return module.substr(0, module.size() - leaf.size()).append(row.parts[0]);
   }
   return "";
+}
+
+std::vector<std::string> fused_names_of(const std::string& module) {
+  const std::string_view leaf = leaf_of(module);
+  std::vector<std::string> names;
+  for (const FusedRow& row : kFused) {
+    if (leaf != row.parts[0] || !experts_of(module).empty()) continue;
+    for (const std::string_view whole : row.wholes)
+      names.push_back(module.substr(0, module.size() - leaf.size()).append(whole));
+  }
+  return names;
+}
+
+std::string tower_pattern() {
+  return R"((.*\.)?(vision\w*|\w*_vision|visual|\w*projector\w*|(audio|image|video)_tower)(\..*)?$)";
 }
 
 Split split_of(const std::string& module) {

@@ -22,7 +22,7 @@ struct Role {
     Router,
     AdaLn,
     SmallGate,  // in_proj_a and in_proj_b
-    Probed,     // transformers reads its dtype, and fails if it is packed
+    Probed,     // a runtime reads its weight, or builds it without quantization
     Outer,      // outside the numbered blocks, so possibly an embedding
     Parameter,  // no module's weight
     // Never compressed.
@@ -58,6 +58,12 @@ std::string experts_of(const std::string& module);
 
 // A name shared by the modules that runtimes fuse into one; empty if the module stands alone.
 std::string fused_set_of(const std::string& module);
+
+// What vLLM and SGLang call the fused module, if this is its first part.
+std::vector<std::string> fused_names_of(const std::string& module);
+
+// A regular expression for all modules of vision and audio towers, whatever comes before them.
+std::string tower_pattern();
 
 // How tensor parallelism splits a module.
 enum class Split { Outputs, KeyValueHeads, Inputs, None };

@@ -169,8 +169,11 @@ Json compressed_tensors_config(const Contents& contents) {
     });
     if (group == groups.end()) group = groups.insert(group, {*scheme, {}});
     group->second.push_back(target);
+    // SGLang takes "Linear" for a fused module before it looks for the names of its parts.
+    std::ranges::copy(fused_names_of(target), std::back_inserter(group->second));
   }
   if (!has_head) ignore.emplace_back("lm_head");  // a tied head is a Linear too
+  std::ranges::copy(contents.other_floats, std::back_inserter(ignore));
 
   Json config_groups = Json::object();
   std::string storage = format_for(contents.scheme);

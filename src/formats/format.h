@@ -49,6 +49,8 @@ struct Contents {
   };
 
   std::vector<Entry> entries;
+  std::vector<std::string> other_floats;  // modules that have no entry; "re:" starts a pattern
+  std::string_view vllm_renames;
   Scheme scheme;  // the preferred one if any layer has it, else the commonest
   std::optional<Scheme> preferred;
   bool names_outer_floats = true;  // the layers in float outside the compressed blocks
@@ -132,6 +134,12 @@ class Format {
  private:
   Traits traits_;
 };
+
+// Whether the files call gate_proj, up_proj and down_proj what the family calls w1, w3 and w2. Only
+// the files and their manifest do: a source's weights and a plan's layers have the family's names.
+inline bool names_projections(const Format* format, const Family& family) {
+  return format != nullptr && format->traits().replaces_experts && family.loading.numbered_experts;
+}
 
 std::span<const Format* const> all_formats();       // the default comes first
 const Format& format_named(std::string_view name);  // a writable one, or a usage error

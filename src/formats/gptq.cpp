@@ -48,24 +48,22 @@ void list_packed_modules(const Contents& contents, Json& manifest) {
 
 // vLLM matches these rules against its own names, which have other prefixes and fused layers.
 std::string rule_for(const std::string& module) {
-  static const std::map<std::string_view, std::string_view> kFused{
-      {"q_proj", "qkv_proj"},
-      {"gate_proj", "gate_up_proj"},
-      {"in_proj_qkv", "in_proj_qkvz"},
-      {"in_proj_b", "in_proj_ba"},
-  };
   const std::string experts = experts_of(module);
   std::string_view name = experts.empty() ? module : experts;
-  const bool renamed =
-      name.starts_with("model.language_model.") || name.starts_with("model.visual.");
-  if (renamed) name.remove_prefix(name.starts_with("model.visual.") ? 6 : 21);
-  const std::string start = renamed ? R"((?!mtp\.)(.*\.)?)" : "";
+  const bool moved = name.starts_with("model.language_model.") || name.starts_with("model.visual.");
+  if (moved) name.remove_prefix(name.starts_with("model.visual.") ? 6 : 21);
+  const std::string start = moved ? R"((?!mtp\.)(.*\.)?)" : "";
   if (!experts.empty()) return start + escape_regex(name) + R"((\.|$))";
   const size_t leaf = name.rfind('.') + 1;
-  const auto fused = kFused.find(name.substr(leaf));
-  if (fused == kFused.end()) return start + escape_regex(name) + "$";
-  return fmt::format("{}{}({}|{})$", start, escape_regex(name.substr(0, leaf)), fused->first,
-                     fused->second);
+  const std::vector<std::string> fused = fused_names_of(std::string(name.substr(leaf)));
+  if (fused.empty()) return start + escape_regex(name) + "$";
+  return fmt::format("{}{}({}|{})$", start, escape_regex(name.substr(0, leaf)), name.substr(leaf),
+                     fmt::join(fused, "|"));
+}
+
+std::string rule_for(const std::string& module, std::string_view vllm_renames) {
+  const std::string other = renamed(module, vllm_renames);
+  return other == module ? rule_for(module) : rule_for(module) + "|" + rule_for(other);
 }
 
 class Gptq : public Format {
@@ -171,7 +169,7 @@ class Gptq : public Format {
       head |= entry.is_head && scheme;
       asymmetric |= scheme && !scheme->symmetric;
       if (scheme ? same_rounding(*scheme, contents.scheme) : entry.is_head) continue;
-      const std::string key = (scheme ? "+:" : "-:") + rule_for(entry.module);
+      const std::string key = (scheme ? "+:" : "-:") + rule_for(entry.module, contents.vllm_renames);
       if (!written.insert(key).second) continue;
       append(dynamic, key,
              scheme ? Json{{"bits", scheme->bits},

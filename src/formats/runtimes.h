@@ -8,6 +8,10 @@
 
 namespace bitpress {
 
+// Values of RuntimeSupport::basis.
+constexpr const char* kTested = "tested";
+constexpr const char* kNotChecked = "not checked";
+
 struct Loadability {
   std::vector<RuntimeSupport> runtimes;
   std::string warning;  // if vLLM does not simply load it

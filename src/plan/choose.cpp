@@ -50,12 +50,28 @@ bool can_compress(const Choice& choice, const Format& format) {
       choice.role.name(), asker, format.name());
 }
 
+// An entry of a recipe is not amiss if it has a runtime's name for a module.
+void add_runtime_names(const Loading& loading, std::vector<std::string>& modules) {
+  for (size_t i = 0, count = modules.size(); i < count; ++i) {
+    if (!loading.renames.empty()) modules.push_back(renamed(modules[i], loading.renames));
+  }
+  for (size_t i = 0, count = modules.size(); i < count; ++i) {
+    for (std::string& fused : fused_names_of(modules[i])) modules.push_back(std::move(fused));
+  }
+  for (const std::string_view module : split(loading.other_linears, ' ')) modules.emplace_back(module);
+}
+
 void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& plan) {
   const Source& source = *plan.source;
   std::vector<std::string> modules;
-  for (const Choice& choice : choices) modules.push_back(source.config_name(choice.layer.module()));
+  const bool names_experts = names_projections(request.recipe.format, source.family());
+  for (const Choice& choice : choices) {
+    const std::string& name = choice.layer.name;
+    modules.push_back(source.config_name(names_experts ? module_of(with_named_projections(name)) : choice.layer.module()));
+  }
   for (const Weight& weight : source.weights())
     modules.push_back(source.config_name(weight.module()));
+  if (!request.recipe.rules.empty()) add_runtime_names(source.family().loading, modules);
   const Recipe::Verdicts verdicts = request.recipe.judge(modules);
   if (!verdicts.unused_keys.empty()) {
     plan.warnings.push_back(

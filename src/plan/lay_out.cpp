@@ -29,6 +29,8 @@ void add_shards(Plan& plan, uint64_t max_shard_size) {
     for (size_t i = 0; i < job.fields.size(); ++i) {
       if (job.action == Job::Action::Transfer && i > 0 && i < stored.size())
         job.fields[i].shape = stored[i]->shape;  // scales that were [N] do not become [N, 1]
+      if (names_projections(plan.format, plan.source->family()))
+        job.fields[i].name = with_named_projections(job.fields[i].name);
       job.fields[i].name.shrink_to_fit();
       tensors.push_back({&job.fields[i], &job.positions[i], i == 0});
     }

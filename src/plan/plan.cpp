@@ -5,6 +5,44 @@
 #include <algorithm>
 
 namespace bitpress {
+namespace {
+
+// A manifest names modules, so it must hold under each name that a runtime gives them.
+void add_other_names(const Source& source, const Format& format, Contents& contents) {
+  const Loading& loading = source.family().loading;
+  const auto add = [&](const auto& rename) {
+    for (size_t i = 0, count = contents.entries.size(); i < count; ++i) {
+      Contents::Entry entry = contents.entries[i];
+      entry.module = rename(entry);
+      if (entry.module != contents.entries[i].module) contents.entries.push_back(std::move(entry));
+    }
+  };
+  if (const std::string& prefix = source.names().optional_prefix(); !prefix.empty())
+    add([&](const auto& entry) { return entry.is_head ? entry.module : prefix + entry.module; });
+  contents.vllm_renames = loading.vllm_renames;
+  if (!format.traits().manifest_names_floats) return;
+  if (!loading.renames.empty())
+    add([&](const auto& entry) { return renamed(entry.module, loading.renames); });
+  for (const std::string_view module : split(loading.other_linears, ' ')) {
+    const auto is_listed = [&](const Contents::Entry& entry) { return entry.module == module; };
+    if (!module.empty() && std::ranges::none_of(contents.entries, is_listed))
+      contents.other_floats.emplace_back(module);
+  }
+}
+
+// Runtimes move towers and rename what is in them, in ways that differ by version.
+bool needs_tower_pattern(const Plan& plan) {
+  bool renames = false;
+  for (const Job& job : plan.jobs) {
+    if (job.role.tower != Role::Tower::Vision) continue;
+    if (job.layer.scheme) return false;
+    renames |= !plan.source->family().loading.renames.empty() ||
+               contains(job.layer.name, ".vision_model.");
+  }
+  return renames;
+}
+
+}  // namespace
 
 void Plan::warn_of_ignored_keys(const std::vector<std::string>& keys) {
   if (!keys.empty())
@@ -82,18 +120,13 @@ void describe(Plan& plan, Contents contents) {
     const bool may_be_linear = job.role.is_linear_module() || job.role.kind == Role::Kind::Router;
     if (job.action == Job::Action::Omit || !(layer.scheme || may_be_linear)) continue;
     const bool is_head = job.role.kind == Role::Kind::Head;
-    contents.entries.push_back({&layer, source.config_name(layer.module()),
+    const std::string module = names_projections(&format, source.family()) ? module_of(with_named_projections(layer.name)) : layer.module();
+    contents.entries.push_back({&layer, source.config_name(module),
                                 job.source.weight->shard,
                                 job.role.is_usual_in(format.traits().scope), is_head});
   }
-  // The manifest must hold whichever class loads the model.
-  const std::string& prefix = source.names().optional_prefix();
-  const bool both_ways = !prefix.empty() && format.traits().has_runtimes;
-  for (size_t i = 0, count = contents.entries.size(); both_ways && i < count; ++i) {
-    Contents::Entry entry = contents.entries[i];
-    entry.module = prefix + entry.module;
-    if (!entry.is_head) contents.entries.push_back(std::move(entry));
-  }
+  if (format.traits().has_runtimes) add_other_names(source, format, contents);
+  if (needs_tower_pattern(plan)) contents.other_floats.push_back("re:" + tower_pattern());
   plan.documents = format.describe(contents);
   if (auto in_config = plan.documents.extract("")) {
     plan.config["quantization_config"] = std::move(in_config.mapped());

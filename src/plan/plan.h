@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -65,6 +66,8 @@ struct Job {
   // Filled in by lay_out().
   std::vector<Field> fields;
   std::vector<ShardOffset> positions;
+
+  std::shared_ptr<const Stack> stack;  // what is decoded, if `source` is only its first part
 };
 
 // Everything that a command will write, down to each offset. It is settled before any work.

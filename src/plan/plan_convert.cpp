@@ -68,6 +68,8 @@ Plan plan_convert(const Source& source, const Format& format) {
     if (matrices.empty()) refuse(weight, format, "its fused experts cannot be split");
     for (Matrix& matrix : matrices) {
       if (matrix.view.transposed) refuse(weight, format, "its groups run along the other axis");
+      if (!matrix.view.is_stored_rows())
+        refuse(weight, format, "its experts' rows alternate");
       matrix.layer.scheme = scheme;
       check_module(weight, matrix.layer, format);
       plan.jobs.push_back({Job::Action::Recode, std::move(matrix.layer), matrix.view, weight.role});
@@ -79,6 +81,7 @@ Plan plan_convert(const Source& source, const Format& format) {
               source.format_name() == "slidesparse" ? "dequantize" : "quantize");
   }
   if (format.traits().fuses_layers) check_fused(plan);
+  split_fused_biases(plan);
   describe(plan, {});
   return plan;
 }
@@ -111,6 +114,7 @@ Plan plan_dequantize(const Source& source, std::optional<DType> dtype) {
       job.layer.dtype = *dtype;
     }
   }
+  fuse_experts(plan);
   if (dtype) set_dtype(plan.config, *dtype);
   return plan;
 }

@@ -147,6 +147,7 @@ Plan plan_quantize(const Source& source, const Request& request) {
   plan.format = request.format;
   plan.method = request.method;
   add_quantize_jobs(request, plan);
+  split_fused_biases(plan);
   settle_tied_head(plan);
   plan.calibration = request.calibration;
   if (request.fp8_kv_cache) add_cache_scales(plan);

@@ -108,6 +108,7 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings, const M
       job = as_stored(job);
     }
   }
+  split_fused_biases(plan);
 
   if (keeps_codes) {
     plan.format = source.manifest().format;

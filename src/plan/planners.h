@@ -17,6 +17,11 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings, const M
 // A job for every weight: quantized as the request says, or kept in float.
 void add_quantize_jobs(const Request& request, Plan& plan);
 
+// Gives each expert that the plan takes out of a fused tensor its own biases.
+void split_fused_biases(Plan& plan);
+// Decodes separate experts into fused tensors, if the family's runtimes load no others in float.
+void fuse_experts(Plan& plan);
+
 // The shards of a plan that is being laid out, as its report lists them.
 std::vector<SparseShard> sparse_shards(const Plan& plan);
 

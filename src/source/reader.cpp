@@ -134,6 +134,39 @@ const float* ViewReader::floats(size_t row, size_t count) {
   return widened_.data();
 }
 
+const float* StackReader::Part::row(const TensorView& wanted, size_t row) {
+  const size_t first = row / kTileRows * kTileRows;
+  if (view != &wanted) reader.open(wanted, wanted.rows());
+  if (view != &wanted || first != first_row)
+    values = reader.floats(first, std::min(kTileRows, wanted.rows() - first));
+  view = &wanted;
+  first_row = first;
+  return values + (row - first) * wanted.cols();
+}
+
+void StackReader::open(const Stack& stack) {
+  stack_ = &stack;
+  parts_.resize(stack.side_by_side);
+  for (Part& part : parts_) part.view = nullptr;
+}
+
+const float* StackReader::floats(size_t row, size_t count) {
+  const size_t rows = stack_->parts[0].rows();
+  const size_t cols = stack_->parts[0].cols();
+  const size_t sides = parts_.size();
+  const size_t step = stack_->interleaved ? sides : 1;
+  values_.resize(count * sides * cols);
+  for (size_t r = 0; r < count; ++r) {
+    for (size_t side = 0; side < sides; ++side) {
+      const TensorView& view = stack_->parts[(row + r) / rows * sides + side];
+      const float* from = parts_[side].row(view, (row + r) % rows);
+      float* to = &values_[r * sides * cols + (stack_->interleaved ? side : side * cols)];
+      for (size_t k = 0; k < cols; ++k) to[k * step] = from[k];
+    }
+  }
+  return values_.data();
+}
+
 size_t streaming_threads(const RunOptions& run) {
   constexpr uint64_t kThreadMemory = 64 << 20;
   const uint64_t budget = memory_budget(run);

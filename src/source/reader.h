@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "source/tensor_view.h"
@@ -60,6 +61,27 @@ class ViewReader {
   WeightReader reader_;
   Buffer<float> gathered_;
   Buffer<float> widened_;
+};
+
+// The same for a stack, whose rows may be asked for from any row on.
+class StackReader {
+ public:
+  void open(const Stack& stack);
+  const float* floats(size_t row, size_t count);
+
+ private:
+  struct Part {
+    ViewReader reader;
+    const TensorView* view = nullptr;
+    size_t first_row = 0;  // of the tile at `values`
+    const float* values = nullptr;
+
+    const float* row(const TensorView& wanted, size_t row);
+  };
+
+  const Stack* stack_ = nullptr;
+  std::deque<Part> parts_;
+  Buffer<float> values_;
 };
 
 // As many threads as the options allow, at the 64 MiB that one may need for layers of real models.

@@ -104,6 +104,11 @@ void Source::add_weights(std::vector<Layer> layers) {
     if (names_.warning().empty()) break;
     weight.saved_as = std::exchange(weight.name, names_.runtime_name(weight.name));
   }
+  for (Weight& weight : weights_) {
+    if (!names_projections(manifest_.format, family_)) break;
+    if (weight.saved_as.empty()) weight.saved_as = weight.name;
+    weight.name = with_numbered_projections(weight.name);
+  }
   const bool has_blocks = std::any_of(weights_.begin(), weights_.end(), [](const Weight& weight) {
     return in_numbered_block(weight.name);
   });

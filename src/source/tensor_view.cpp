@@ -61,6 +61,8 @@ std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
   const auto order = is_bias ? source.family().experts.value_or(Experts::OutputsFirst)
                              : arrangement(weight, partner, shares == 2, source);
   if (!order) return {};
+  // No shape shows that columns alternate, so only GPT-OSS's own tensors, with biases, are trusted.
+  if (order == Experts::Interleaved && source.find(module + "_bias") == nullptr) return {};
 
   const bool transposed = is_bias || order != Experts::OutputsFirst;
   const size_t stored_rows = is_bias ? 1 : weight.shape[1];

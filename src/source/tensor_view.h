@@ -39,6 +39,14 @@ struct TensorView {
   bool transposed = false;
 };
 
+// A matrix made of views of one shape. Runs of `side_by_side` parts share their rows, and the runs
+// lie one under another.
+struct Stack {
+  std::vector<TensorView> parts;
+  size_t side_by_side = 1;
+  bool interleaved = false;  // the parts of a run take the columns in turn
+};
+
 // A plain layer, and where its numbers come from.
 struct Matrix {
   Layer layer;

@@ -51,7 +51,11 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
     importance_ = method_.importance(*plan_.source, layer);
   if (job.action == Job::Action::Ternarize) measure_mean(job);
   dense_fields_ = dense_fields_of(layer);
-  reader_.open(job.source, end);
+  if (job.stack) {
+    stack_reader_.open(*job.stack);
+  } else {
+    reader_.open(job.source, end);
+  }
 
   for (size_t row = first_row; row < end; row += strip_rows) {
     const size_t count = std::min(strip_rows, end - row);
@@ -156,7 +160,7 @@ void Worker::ternarize(const Job& job, size_t row, size_t count) {
 void Worker::decode(const Job& job, size_t row, size_t count) {
   const size_t size = count * job.layer.cols;
   const float* values =
-      prepared_ != nullptr ? &prepared_->values[row * job.layer.cols] : reader_.floats(row, count);
+      prepared_ != nullptr ? &prepared_->values[row * job.layer.cols] : job.stack ? stack_reader_.floats(row, count) : reader_.floats(row, count);
   const float largest = max_magnitude(values, size);
   if (!std::isfinite(largest) && job.source.weight->scheme) {
     fail_job(job, "decodes to a NaN or an infinity; make the checkpoint again from its source");

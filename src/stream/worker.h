@@ -46,6 +46,7 @@ class Worker {
   Method method_;
   const LayerResult* prepared_ = nullptr;
   ViewReader reader_;
+  StackReader stack_reader_;
   Tile tile_;
   std::vector<Field> dense_fields_;
   Strip strip_;

@@ -1,0 +1,1 @@
+{"llama", {Loads, Loads, Loads, true}},
