@@ -9,7 +9,7 @@ CXX_FILES = $(shell find include src tests bench python example -name '*.h' -o -
 # Otherwise every process of the tests compiles PyTorch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all demo wheel test test-install test-vllm gpu-check fuzz sanitize bench lint format clean unit-tests
+.PHONY: all demo wheel test test-families test-install test-vllm gpu-check fuzz sanitize bench lint format clean unit-tests
 
 all: build/CMakeCache.txt
 	cmake --build build --parallel $(JOBS)
@@ -38,6 +38,10 @@ wheel: build/CMakeCache.txt $(VENV)/.ready
 test: unit-tests wheel
 	build/bin/unit_tests --gtest_brief=1
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q tests/families
+
+test-families: all $(VENV)/.ready
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 -m "" tests/families
 
 test-install: all wheel
 	$(VENV)/bin/pytest -q tests/install

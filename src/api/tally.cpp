@@ -108,7 +108,8 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   if (!missing.empty()) {
     summary.warnings.push_back(describe_missing(missing) + ", so the output is no whole model");
   } else if (const RuntimeSupport& first = summary.runtimes[0];
-             !first.loads && first.basis != kNotChecked && plan.format && plan.format->traits().has_runtimes && !plan.sparse) {
+             !first.loads && first.basis != kNotChecked && plan.format &&
+             plan.format->traits().has_runtimes && !plan.sparse) {
     summary.warnings.push_back("transformers will not load this: " + first.note);
   }
   if (!loads.warning.empty()) summary.warnings.push_back(std::move(loads.warning));

@@ -72,7 +72,10 @@ void print_runtimes(const std::vector<RuntimeSupport>& runtimes) {
       line += fmt::format(" at tensor-parallel size {}", fmt::join(runtime.tensor_parallel, ", "));
     }
     if (!runtime.note.empty()) line += " (" + runtime.note + ")";
-    print_line("{}{}", line, !runtime.loads ? "" : runtime.basis == kTested ? "; tested" : "; by its source");
+    print_line("{}{}", line,
+               !runtime.loads             ? ""
+               : runtime.basis == kTested ? "; tested"
+                                          : "; by its source");
   }
 }
 

@@ -17,6 +17,12 @@ constexpr std::string_view kLikeLlava =
 constexpr std::string_view kLikeQwen2Vl = "^model.layers.>model.language_model.layers.";
 constexpr std::string_view kLikeMixtral = ".block_sparse_moe.>.mlp.";
 
+constexpr std::string_view kReshapes =
+    "it splits or joins this family's tensors only in a plain checkpoint";
+constexpr std::string_view kLeavesBuffers =
+    "auto-round's loader leaves this family's buffers unset";
+constexpr std::string_view kOwnLinears = "auto-round's loader does not know this family's layers";
+
 const std::pair<std::string_view, Loading> kLoadings[] = {
     // A language model behind a tower.
     {"audioflamingo3 aya_vision fuyu gemma3 glmasr got_ocr2 internvl llava llava_next "
@@ -35,11 +41,8 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
      {.renames = "^model.model.>model. ^model.layers.>model.language_model.layers."}},
     {"kimi_k25",
      {.renames = "^language_model.model.>model.language_model. ^language_model.lm_head>lm_head "
-                 ".blocks.>.layers."}},
-    {"qianfan_ocr",
-     {.renames = "^language_model.model.>model.language_model. ^language_model.lm_head>lm_head "
-                 ".encoder.>."}},
-    {"ovis2_5", {.renames = "^llm.model.>model.language_model. ^llm.lm_head>lm_head"}},
+                 ".blocks.>.layers.",
+      .fault = kReshapes}},
     {"hyperclovax_vision_v2", {.renames = "^model.vision_projector>model.projector"}},
     {"cosmos3_omni",
      {.renames = "^layers.>model.language_model.layers. .to_q>.q_proj .to_k>.k_proj .to_v>.v_proj "
@@ -57,19 +60,18 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
       .numbered_experts = true,
       .vllm_needs_numbers = true}},
     {"lfm2_moe", {.numbered_experts = true, .vllm_needs_numbers = true}},
-    {"kimi_linear",
-     {.renames = ".block_sparse_moe.>.mlp. .self_attn.f_>.self_attn.forget_gate.f_"}},
     {"llama4 llama4_text", {.separate_experts = LoadIfQuantized, .fusion = Fusion::InputsFirst}},
     {"qwen3_vl_moe", {.separate_experts = LoadIfReplaced, .fusion = Fusion::InputsFirst}},
     {"gpt_oss",
      {.vllm_renames = ".self_attn.>.attn.",
       .separate_experts = LoadIfReplaced,
       .fusion = Fusion::Interleaved,
-      .vllm_needs_fused = true}},
+      .vllm_needs_fused = true,
+      .fault = "auto-round's loader confuses this family's gate and up columns"}},
     {"granitemoe granitemoeshared granitemoehybrid",
      {.separate_experts = LoadIfReplaced, .fusion = Fusion::AsLinears}},
-    {"gemma4 gemma4_text granitemoe_swa minimax_m3_vl_text lara_mini",
-     {.separate_experts = LoadIfReplaced}},
+    {"gemma4 gemma4_text granitemoe_swa minimax_m3_vl_text", {.separate_experts = LoadIfReplaced}},
+    {"lara_mini", {.separate_experts = LoadIfReplaced, .fault = kReshapes}},
     {"hy_v4", {.renames = ".linear_gate>.gate_proj", .separate_experts = LoadIfReplaced}},
     {"hy_v4_vl",
      {.renames = "^model.layers.>model.language_model.layers. .linear_gate>.gate_proj",
@@ -86,26 +88,29 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
                  ".indexer.wq_b>.compressor.indexer.q_b_proj .wq_a>.q_a_proj .wq_b>.q_b_proj "
                  ".wkv>.kv_proj .wgate>.gate_proj .wo_a>.o_a_proj .wo_b>.o_b_proj .w1>.gate_proj "
                  ".w2>.down_proj .w3>.up_proj",
-      .float_leaves = "wo_a wgate"}},
+      .float_leaves = "wo_a wgate",
+      .numbered_experts = true,
+      .vllm_needs_numbers = true}},
 
     // Other renames.
     {"gpt_neox", {.renames = "^embed_out>lm_head"}},
     {"exaone",
      {.renames = "^transformer.h.>model.layers. .attn.attention.>.self_attn. .out_proj>.o_proj "
                  ".c_fc_0>.gate_proj .c_fc_1>.up_proj .c_proj>.down_proj"}},
-    {"axk2", {.renames = ".W_down>.mlp.fc1 .W_up>.mlp.fc2 .self_attn.q_b_proj>.self_attn.q_gate_proj"}},
-    {"bailing_hybrid",
-     {.renames = ".attention.>.self_attn. .dense>.o_proj .f_proj>.forget_gate.f_proj"}},
+    {"axk2",
+     {.renames = ".W_down>.mlp.fc1 .W_up>.mlp.fc2 .self_attn.q_b_proj>.self_attn.q_gate_proj"}},
     {"lfm3 lfm3_vl", {.renames = ".self_attn.gate_proj>.self_attn.g_proj"}},
+    {"ultravbert", {.renames = "^head.linear>projection_head.linear ^head.decoder>lm_head"}},
     {"ultrabert", {.renames = "^ultrabert.>model. ^cls>head.decoder"}},
 
     // Heads that are tied, and not called lm_head.
-    {"bert big_bird deberta deberta-v2 ernie fnet layoutlm megatron-bert mobilebert mra "
+    {"bert big_bird deberta deberta-v2 ernie fnet layoutlm megatron-bert mra "
      "nystromformer roc_bert roformer squeezebert tapas yoso",
      {.other_linears = "cls.predictions.decoder"}},
-    {"bert-generation camembert data2vec-text esm ibert longformer mpnet roberta "
-     "roberta-prelayernorm xlm-roberta xlm-roberta-xl",
+    {"bert-generation camembert data2vec-text esm longformer mpnet roberta "
+     "roberta-prelayernorm xlm-roberta xlm-roberta-xl xmod",
      {.other_linears = "lm_head.decoder"}},
+    {"mobilebert", {.other_linears = "cls.predictions.decoder cls.predictions.dense"}},
     {"luke", {.other_linears = "lm_head.decoder entity_predictions.decoder"}},
     {"albert", {.other_linears = "predictions.decoder"}},
     {"biogpt trocr", {.other_linears = "output_projection"}},
@@ -116,13 +121,29 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
     {"flaubert xlm", {.other_linears = "pred_layer.proj"}},
     {"gpt_neox_japanese", {.other_linears = "embed_out"}},
     {"kosmos-2.5", {.other_linears = "text_model.lm_head"}},
-    {"modernbert modernbert-decoder", {.other_linears = "decoder"}},
-    {"neomme", {.other_linears = "unembedding_projection"}},
     {"speecht5", {.other_linears = "text_decoder_postnet.lm_head"}},
     {"t5gemma", {.other_linears = "lm_head.out_proj"}},
     {"xlnet", {.other_linears = "lm_loss"}},
 
-    {"t5 mt5 umt5 longt5 pop2piano switch_transformers", {.float_leaves = "wo"}},
+    // Code that reads layers' weights.
+    {"t5 mt5 umt5 longt5 pop2piano switch_transformers",
+     {.float_leaves = "wo", .decodes_on_load = true}},
+    {"nllb-moe seamless_m4t seamless_m4t_v2", {.float_leaves = "fc2"}},
+    {"wavlm", {.float_leaves = "q_proj k_proj v_proj out_proj"}},
+    {"prophetnet", {.float_leaves = "relative_pos_embeddings"}},
+    {"rwkv", {.float_leaves = "output value", .decodes_on_load = true}},
+    {"modernbert modernbert-decoder", {.other_linears = "decoder", .decodes_on_load = true}},
+    {"cohere_asr ergo falcon_mamba gpt_bigcode mamba mamba2 mistral_large4 modernvbert nanochat "
+     "neomme recurrent_gemma",
+     {.decodes_on_load = true}},
+
+    // What loaders cannot do.
+    {"falcon ibert", {.decodes_on_load = true, .fault = kOwnLinears}},
+    {"gemma3n_text gpt_neo", {.fault = kLeavesBuffers}},
+    {"bailing_hybrid gte jina_embeddings_v3 kimi_linear minimax_m3_vl nomic_bert olmo_hybrid "
+     "ovis2_5 "
+     "param2moe qianfan_ocr sarvam_moe",
+     {.fault = kReshapes}},
 };
 
 Loading loading_named(std::string_view model_type) {

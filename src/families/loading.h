@@ -25,6 +25,10 @@ struct Loading {
   bool numbered_experts = false;     // w1, w3 and w2, where auto-round's loader wants gate_proj ...
   bool vllm_needs_numbers = false;   // ... and vLLM takes no other names
   bool vllm_needs_fused = false;
+
+  // Its code touches layers' weights as it starts, so compressed-tensors must be decoded first.
+  bool decodes_on_load = false;
+  std::string_view fault;  // why transformers fails, in the formats where the tests found that
 };
 
 // A model with a tower takes what is said of experts from the type of its language model.

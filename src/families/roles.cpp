@@ -15,7 +15,9 @@ using Names = std::vector<std::string_view>;
 // Names of single segments; '*' at either end takes any start or ending.
 const Names kVision{"visual",        "vision*",     "*_vision",    "audio*",    "*_audio",
                     "speech*",       "*projector*", "mm_*",        "connector", "image_encoder",
-                    "image_newline", "mlp1",        "vit_encoder", "resampler", "vpm", "image_tower", "video_tower", "image_embed", "visual_*", "vit", "sam_model", "mlp_ar"};
+                    "image_newline", "mlp1",        "vit_encoder", "resampler", "vpm",
+                    "image_tower",   "video_tower", "image_embed", "visual_*",  "vit",
+                    "sam_model",     "mlp_ar"};
 const Names kMtp{"mtp", "mtp_*", "nextn", "eh_proj", "shared_head"};
 
 struct KindRow {
@@ -55,7 +57,8 @@ const std::vector<FusedRow> kFused{
     {{"query", "key", "value"}, {"qkv_proj"}},
     {{"w1", "w3"}, {"w13", "gate_up_proj"}},
     {{"wq", "wk", "wv"}, {"wqkv"}},
-    {{"q_a_proj", "kv_a_proj_with_mqa", "g_proj"}, {"fused_qkv_a_proj", "fused_qkv_a_proj_with_mqa", "fused_qkv_a_g_proj"}},
+    {{"q_a_proj", "kv_a_proj_with_mqa", "g_proj"},
+     {"fused_qkv_a_proj", "fused_qkv_a_proj_with_mqa", "fused_qkv_a_g_proj"}},
     {{"wq_a", "wkv", "wgate"}, {"fused_wqa_wkv"}},
 };
 const Names kSplitInputs{"o_proj", "down_proj", "out_proj", "c_proj",       "w2",
@@ -146,14 +149,20 @@ Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks) {
   const Names segments = split(name, '.');
   Role role;
   const Loading& loading = family.loading;
-  if (has_one_of(segments, kVision) || is_listed(segments[0], loading.towers)) {
+  // A model that is named for speech is not its own tower.
+  const bool is_own_name = std::ranges::equal(
+      segments[0], family.model_type, [](char a, char b) { return a == (b == '-' ? '_' : b); });
+  if (has_one_of(std::span(segments).subspan(is_own_name), kVision) ||
+      is_listed(segments[0], loading.towers)) {
     role.tower = Role::Tower::Vision;
   } else if (has_one_of(segments, kMtp) || is_past_last_layer(segments, family)) {
     role.tower = Role::Tower::Mtp;
   }
   role.kind = kind_of(tensor, segments,
                       !has_blocks || role.tower == Role::Tower::Mtp || in_numbered_block(name));
-  if (role.kind == Kind::Linear && (is_one_of(segments.end()[-2], kNeededInFloat) || is_listed(segments.end()[-2], loading.float_leaves)))
+  if ((role.kind == Kind::Linear || role.kind == Kind::Embedding) && segments.size() > 1 &&
+      (is_one_of(segments.end()[-2], kNeededInFloat) ||
+       is_listed(segments.end()[-2], loading.float_leaves)))
     role.kind = Kind::Probed;
   if (role.kind == Kind::FusedExperts && loading.keeps_experts_fused) role.kind = Kind::Parameter;
   return role;
@@ -211,7 +220,8 @@ std::string fused_set_of(const std::string& module) {
   if (std::string experts = experts_of(module); !experts.empty()) return experts;
   const std::string_view leaf = leaf_of(module);
   for (const FusedRow& row : kFused) {
-    if (is_one_of(leaf, row.parts)) return module.substr(0, module.size() - leaf.size()).append(row.parts[0]);
+    if (is_one_of(leaf, row.parts))
+      return module.substr(0, module.size() - leaf.size()).append(row.parts[0]);
   }
   return "";
 }

@@ -66,7 +66,7 @@ class CompressedTensors : public Format {
                          {{"weights", numbers}, {"input_activations", numbers}}};
     return {
         "quant_method format quantization_status ignore version global_compression_ratio "
-        "sparsity_config transform_config",
+        "sparsity_config transform_config dequantize",
         {{"config_groups", KeyGuide::table(group)}, {"kv_cache_scheme", numbers}}};
   }
 

@@ -182,14 +182,18 @@ Json compressed_tensors_config(const Contents& contents) {
            group_for(scheme, targets));
     if (format_for(scheme) != storage) storage = "mixed-precision";
   }
-  return {{"quant_method", "compressed-tensors"},
-          {"format", storage},
-          {"quantization_status", "compressed"},
-          {"config_groups", std::move(config_groups)},
-          {"ignore", ignore},
-          {"kv_cache_scheme", contents.fp8_kv_cache
-                                  ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
-                                  : Json()}};
+  Json manifest{
+      {"quant_method", "compressed-tensors"},
+      {"format", storage},
+      {"quantization_status", "compressed"},
+      {"config_groups", std::move(config_groups)},
+      {"ignore", ignore},
+      {"kv_cache_scheme", contents.fp8_kv_cache
+                              ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
+                              : Json()}};
+  // transformers would decode all layers with the first group's scheme.
+  if (contents.decodes_on_load && groups.size() == 1) manifest["dequantize"] = true;
+  return manifest;
 }
 
 }  // namespace bitpress

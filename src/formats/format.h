@@ -51,6 +51,7 @@ struct Contents {
   std::vector<Entry> entries;
   std::vector<std::string> other_floats;  // modules that have no entry; "re:" starts a pattern
   std::string_view vllm_renames;
+  bool decodes_on_load = false;
   Scheme scheme;  // the preferred one if any layer has it, else the commonest
   std::optional<Scheme> preferred;
   bool names_outer_floats = true;  // the layers in float outside the compressed blocks

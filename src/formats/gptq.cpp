@@ -169,7 +169,8 @@ class Gptq : public Format {
       head |= entry.is_head && scheme;
       asymmetric |= scheme && !scheme->symmetric;
       if (scheme ? same_rounding(*scheme, contents.scheme) : entry.is_head) continue;
-      const std::string key = (scheme ? "+:" : "-:") + rule_for(entry.module, contents.vllm_renames);
+      const std::string key =
+          (scheme ? "+:" : "-:") + rule_for(entry.module, contents.vllm_renames);
       if (!written.insert(key).second) continue;
       append(dynamic, key,
              scheme ? Json{{"bits", scheme->bits},

@@ -96,7 +96,6 @@ bool loses_experts(const Format* format, const std::vector<const Layer*>& layers
   return !loads && has_separate_experts(layers);
 }
 
-
 // The first of the layers whose role passes the test, or null.
 const Layer* first_with(Layers layers, const Family& family, const auto& test) {
   const auto found = std::ranges::find_if(
@@ -105,17 +104,22 @@ const Layer* first_with(Layers layers, const Family& family, const auto& test) {
 }
 
 // What the family's own ways add to the rules of a format that is meant for these runtimes.
-void apply_family_rules(const Format& format, Layers all, Layers packed, const Family& family,
-                        Support& transformers, Support& vllm) {
+void apply_family_rules(const Format& format, Layers all, Layers packed, const Json& config,
+                        const Family& family, Support& transformers, Support& vllm) {
   const Loading& loading = family.loading;
   const auto needs_float = [](Role role) {
     return role.kind == Role::Kind::Embedding || role.kind == Role::Kind::Probed;
   };
   if (const Layer* layer = first_with(packed, family, needs_float))
     transformers = {Level::No, fmt::format("it needs {} in float", layer->module())};
-  const auto is_fused = [](Role role) { return role.kind == Role::Kind::FusedExperts && role.tower == Role::Tower::Text; };
+  const auto is_fused = [](Role role) {
+    return role.kind == Role::Kind::FusedExperts && role.tower == Role::Tower::Text;
+  };
   if (format.traits().replaces_experts && first_with(all, family, is_fused) != nullptr)
     transformers = {Level::No, "auto-round's loader leaves fused experts unread"};
+  if (loading.decodes_on_load && &format == &compressed_tensors_format() &&
+      member(manifest_in(config), "dequantize") != true)
+    transformers = {Level::No, "it needs one scheme, and \"dequantize\" set, for this family"};
   if (!has_separate_experts(all)) return;
   if (loading.vllm_needs_fused) vllm = {Level::No, "it reads only fused experts of this family"};
   if (loading.vllm_needs_numbers && names_projections(&format, family))
@@ -131,7 +135,8 @@ bool in_usual_blocks(const Layer* layer, const Family& family) {
   const std::string name = family.module_prefix + layer->name;
   return std::ranges::any_of(
       split("transformer.h. model.decoder.layers. gpt_neox.layers. model.layers. "
-            "model.language_model.layers. layers.", ' '),
+            "model.language_model.layers. layers.",
+            ' '),
       [&](std::string_view blocks) { return name.starts_with(blocks); });
 }
 
@@ -139,29 +144,57 @@ bool in_usual_blocks(const Layer* layer, const Family& family) {
 void weigh_transformers(RuntimeSupport& runtime, const Format* format, Layers packed,
                         const Json& config, const Family& family) {
   using enum Checked::Result;
-  const bool is_tested = format == nullptr || format == &auto_round_format() ||
-                         format == &compressed_tensors_format();
+  const bool is_tested =
+      format == nullptr || format == &auto_round_format() || format == &compressed_tensors_format();
   const auto result_of = [&](std::string_view type) {
     const Checked checked = checked_of(type);
-    return format == nullptr                         ? checked.plain
+    return format == nullptr                        ? checked.plain
            : format == &compressed_tensors_format() ? checked.compressed_tensors
-                                                     : checked.auto_round;
+                                                    : checked.auto_round;
   };
   const Checked::Result result = result_of(family.model_type);
   const Json& text_type = member(text_config(config), "model_type");
-  const bool moves_modules = !family.loading.renames.empty() || !family.loading.other_linears.empty();
+  const bool moves_modules =
+      !family.loading.renames.empty() || !family.loading.other_linears.empty();
   const auto is_unusual = [](Role role) { return !role.is_usual_in(Scope::LinearsAndMtp); };
   if (is_tested && result == Fails) {
-    runtime = {runtime.name, false, "a test model of this family failed to", {}, kTested};
-  } else if (result != Loads || (!is_tested && (moves_modules || !std::ranges::all_of(packed, [&](const Layer* layer) { return in_usual_blocks(layer, family); })))) {
-    leave_unchecked(runtime, fmt::format("no test has loaded {} in this format", family.model_type));
-  } else if (family.wraps_text && text_type.is_string() && result_of(text_type.get<std::string>()) != Loads) {
-    leave_unchecked(runtime, fmt::format("no test has loaded {} in this format", text_type.get<std::string>()));
-  } else if (const Layer* layer = moves_modules ? first_with(packed, family, is_unusual) : nullptr) {
-    leave_unchecked(runtime, fmt::format("no test has loaded this family with {} packed", layer->module()));
+    const std::string_view fault = family.loading.fault;
+    runtime = {runtime.name,
+               false,
+               std::string(fault.empty() ? "it fails on a small model of this family" : fault),
+               {},
+               kTested};
+  } else if (result != Loads ||
+             (!is_tested && (moves_modules || !std::ranges::all_of(packed, [&](const Layer* layer) {
+                               return in_usual_blocks(layer, family);
+                             })))) {
+    leave_unchecked(runtime,
+                    fmt::format("no test has loaded {} in this format", family.model_type));
+  } else if (family.wraps_text && text_type.is_string() &&
+             result_of(text_type.get<std::string>()) != Loads) {
+    leave_unchecked(
+        runtime, fmt::format("no test has loaded {} in this format", text_type.get<std::string>()));
+  } else if (const Layer* layer =
+                 moves_modules ? first_with(packed, family, is_unusual) : nullptr) {
+    leave_unchecked(runtime,
+                    fmt::format("no test has loaded this family with {} packed", layer->module()));
   } else if (is_tested) {
     runtime.basis = kTested;
   }
+}
+
+// The other format, if the tests loaded the family in it and not in this one.
+std::string advice_on_formats(const Format* format, const Family& family) {
+  using enum Checked::Result;
+  const Checked checked = checked_of(family.model_type);
+  if (format == &auto_round_format() && checked.auto_round == Fails &&
+      checked.compressed_tensors == Loads)
+    return "; it loads --format compressed-tensors";
+  const bool is_lost = checked.compressed_tensors != Loads ||
+                       family.loading.separate_experts == Loading::SeparateExperts::LoadIfReplaced;
+  return format == &compressed_tensors_format() && is_lost && checked.auto_round == Loads
+             ? "; it loads --format auto-round"
+             : "";
 }
 
 // Which smaller group would let more ranks share the model.
@@ -204,7 +237,7 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
   if (std::string fault = format ? format->transformers_fault(all_layers) : ""; !fault.empty())
     transformers = {Level::No, std::move(fault)};
   if (format != nullptr && format->traits().has_runtimes)
-    apply_family_rules(*format, all_layers, layers, family, transformers, vllm);
+    apply_family_rules(*format, all_layers, layers, config, family, transformers, vllm);
   const bool misreads = loses_experts(format, all_layers, family);
   if (misreads)
     transformers = {Level::No, "it fills this family's separate experts with random numbers"};
@@ -227,11 +260,14 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
   }
   Loadability result{{{"transformers", transformers.level != Level::No, transformers.note},
                       {"vLLM", vllm.level != Level::No, vllm.note, sizes}}};
-  if (result.runtimes[0].loads) weigh_transformers(result.runtimes[0], format, layers, config, family);
+  if (result.runtimes[0].loads)
+    weigh_transformers(result.runtimes[0], format, layers, config, family);
+  if (!result.runtimes[0].loads) result.runtimes[0].note += advice_on_formats(format, family);
   const bool in_vllm = checked_of(family.model_type).in_vllm;
   const auto is_embedding = [](Role role) { return role.kind == Role::Kind::Embedding; };
   if (result.runtimes[1].loads && !in_vllm) {
-    leave_unchecked(result.runtimes[1], fmt::format("no model of its own is known to take {}", family.model_type));
+    leave_unchecked(result.runtimes[1],
+                    fmt::format("no model of its own is known to take {}", family.model_type));
   } else if (result.runtimes[1].loads && first_with(layers, family, is_embedding) != nullptr) {
     leave_unchecked(result.runtimes[1], "an embedding is packed");
   }
@@ -241,7 +277,8 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
     result.warning = fmt::format("vLLM {} load this: {}",
                                  vllm.level == Level::No ? "will not" : "may not", vllm.note);
     const Format& other = compressed_tensors_format();
-    if (format != &other && in_vllm && !family.loading.vllm_needs_fused && least_support(&other, layers, &Format::in_vllm).level == Level::Yes) {
+    if (format != &other && in_vllm && !family.loading.vllm_needs_fused &&
+        least_support(&other, layers, &Format::in_vllm).level == Level::Yes) {
       result.warning += "; --format compressed-tensors is the form that it takes";
     }
   }

@@ -58,7 +58,8 @@ void add_runtime_names(const Loading& loading, std::vector<std::string>& modules
   for (size_t i = 0, count = modules.size(); i < count; ++i) {
     for (std::string& fused : fused_names_of(modules[i])) modules.push_back(std::move(fused));
   }
-  for (const std::string_view module : split(loading.other_linears, ' ')) modules.emplace_back(module);
+  for (const std::string_view module : split(loading.other_linears, ' '))
+    modules.emplace_back(module);
 }
 
 void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& plan) {
@@ -67,7 +68,8 @@ void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& pl
   const bool names_experts = names_projections(request.recipe.format, source.family());
   for (const Choice& choice : choices) {
     const std::string& name = choice.layer.name;
-    modules.push_back(source.config_name(names_experts ? module_of(with_named_projections(name)) : choice.layer.module()));
+    modules.push_back(source.config_name(names_experts ? module_of(with_named_projections(name))
+                                                       : choice.layer.module()));
   }
   for (const Weight& weight : source.weights())
     modules.push_back(source.config_name(weight.module()));

@@ -15,7 +15,8 @@ using Fusion = Loading::Fusion;
 std::optional<Job> stack_experts(const Source& source, const std::string& set,
                                  const std::vector<std::string_view>& projections, bool of_biases) {
   const Fusion fusion = source.family().loading.fusion;
-  const bool transposed = !of_biases && (fusion == Fusion::InputsFirst || fusion == Fusion::Interleaved);
+  const bool transposed =
+      !of_biases && (fusion == Fusion::InputsFirst || fusion == Fusion::Interleaved);
   Stack stack{.side_by_side = transposed || of_biases ? projections.size() : 1,
               .interleaved = fusion == Fusion::Interleaved};
   const auto find = [&](size_t expert, std::string_view projection) {
@@ -43,7 +44,8 @@ std::optional<Job> stack_experts(const Source& source, const std::string& set,
   const Shape shape = of_biases    ? Shape{experts, outputs}
                       : transposed ? Shape{experts, first->cols, outputs}
                                    : Shape{experts, outputs, first->cols};
-  Job job{Job::Action::Decode, plain_layer({name, first->dtype, shape}), stack.parts[0], first->role};
+  Job job{Job::Action::Decode, plain_layer({name, first->dtype, shape}), stack.parts[0],
+          first->role};
   job.stack = std::make_shared<const Stack>(std::move(stack));
   return job;
 }

@@ -20,6 +20,7 @@ void add_other_names(const Source& source, const Format& format, Contents& conte
   if (const std::string& prefix = source.names().optional_prefix(); !prefix.empty())
     add([&](const auto& entry) { return entry.is_head ? entry.module : prefix + entry.module; });
   contents.vllm_renames = loading.vllm_renames;
+  contents.decodes_on_load = loading.decodes_on_load;
   if (!format.traits().manifest_names_floats) return;
   if (!loading.renames.empty())
     add([&](const auto& entry) { return renamed(entry.module, loading.renames); });
@@ -30,14 +31,16 @@ void add_other_names(const Source& source, const Format& format, Contents& conte
   }
 }
 
-// Runtimes move towers and rename what is in them, in ways that differ by version.
+// Runtimes move towers and rename what is in them, in ways that differ by version. A patch
+// embedding that is a matrix is a linear layer.
 bool needs_tower_pattern(const Plan& plan) {
   bool renames = false;
   for (const Job& job : plan.jobs) {
     if (job.role.tower != Role::Tower::Vision) continue;
     if (job.layer.scheme) return false;
     renames |= !plan.source->family().loading.renames.empty() ||
-               contains(job.layer.name, ".vision_model.");
+               contains(job.layer.name, ".vision_model.") ||
+               (job.role.kind == Role::Kind::Embedding && contains(job.layer.name, "patch_embed"));
   }
   return renames;
 }
@@ -120,9 +123,10 @@ void describe(Plan& plan, Contents contents) {
     const bool may_be_linear = job.role.is_linear_module() || job.role.kind == Role::Kind::Router;
     if (job.action == Job::Action::Omit || !(layer.scheme || may_be_linear)) continue;
     const bool is_head = job.role.kind == Role::Kind::Head;
-    const std::string module = names_projections(&format, source.family()) ? module_of(with_named_projections(layer.name)) : layer.module();
-    contents.entries.push_back({&layer, source.config_name(module),
-                                job.source.weight->shard,
+    const std::string module = names_projections(&format, source.family())
+                                   ? module_of(with_named_projections(layer.name))
+                                   : layer.module();
+    contents.entries.push_back({&layer, source.config_name(module), job.source.weight->shard,
                                 job.role.is_usual_in(format.traits().scope), is_head});
   }
   if (format.traits().has_runtimes) add_other_names(source, format, contents);

@@ -68,8 +68,7 @@ Plan plan_convert(const Source& source, const Format& format) {
     if (matrices.empty()) refuse(weight, format, "its fused experts cannot be split");
     for (Matrix& matrix : matrices) {
       if (matrix.view.transposed) refuse(weight, format, "its groups run along the other axis");
-      if (!matrix.view.is_stored_rows())
-        refuse(weight, format, "its experts' rows alternate");
+      if (!matrix.view.is_stored_rows()) refuse(weight, format, "its experts' rows alternate");
       matrix.layer.scheme = scheme;
       check_module(weight, matrix.layer, format);
       plan.jobs.push_back({Job::Action::Recode, std::move(matrix.layer), matrix.view, weight.role});

@@ -73,7 +73,11 @@ SavedNames::SavedNames(const Checkpoint& checkpoint) {
     return std::ranges::any_of(
         names, [prefix = outer_ + start](const auto& name) { return name.starts_with(prefix); });
   };
-  if (config.contains("model_type") && has("embed_tokens.") && has("layers.0.") && !has("model."))
+  const Json& type = member(config, "model_type");
+  const bool is_published_bare =
+      type.is_string() && loading_of(type.get<std::string>()).renames.starts_with("^layers.");
+  if (!type.is_null() && !is_published_bare && has("embed_tokens.") && has("layers.0.") &&
+      !has("model."))
     (has_architecture(config, "Model") ? optional_prefix_ : missing_) = kDecoderPrefix;
 
   for (const StoredTensor& tensor : checkpoint.tensors()) {

@@ -159,8 +159,9 @@ void Worker::ternarize(const Job& job, size_t row, size_t count) {
 
 void Worker::decode(const Job& job, size_t row, size_t count) {
   const size_t size = count * job.layer.cols;
-  const float* values =
-      prepared_ != nullptr ? &prepared_->values[row * job.layer.cols] : job.stack ? stack_reader_.floats(row, count) : reader_.floats(row, count);
+  const float* values = prepared_ != nullptr ? &prepared_->values[row * job.layer.cols]
+                        : job.stack          ? stack_reader_.floats(row, count)
+                                             : reader_.floats(row, count);
   const float largest = max_magnitude(values, size);
   if (!std::isfinite(largest) && job.source.weight->scheme) {
     fail_job(job, "decodes to a NaN or an infinity; make the checkpoint again from its source");

@@ -1,8 +1,9 @@
 """AutoRound's spellings of the flags."""
 
-import families
 import pytest
 import synthetic
+
+import families
 
 
 def plan(bitpress, *words):

@@ -2,7 +2,6 @@
 
 import re
 
-import families
 import pytest
 import synthetic
 import torch
@@ -11,6 +10,8 @@ from command_line import WRONG_USAGE
 from torch_checkpoints import distance, load_model, load_tensors, logits, save_shards
 from torch_loss import random_windows, write_ids
 from transformers import AutoModelForImageTextToText
+
+import families
 
 FORMATS = ["auto-round", "compressed-tensors", "gptq", "groupwise-int"]
 CURVE = "bitpress_budget.csv"

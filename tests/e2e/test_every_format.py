@@ -1,12 +1,13 @@
 """Faults that users have met in other tools, tried on each format that could have them."""
 
-import families
 import numpy as np
 import pytest
 import synthetic
 import torch
 from checkpoints import INDEX, digests, read_json, read_tensors, write_json
 from torch_checkpoints import distance, load_tensors, save_shards
+
+import families
 
 MODULE_FORMATS = ["auto-round", "gptq", "compressed-tensors"]
 FORMATS = [*MODULE_FORMATS, "groupwise-int", "fp8-perrow"]

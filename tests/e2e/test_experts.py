@@ -4,12 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import families
 import pytest
 import synthetic
 import torch
 from checkpoints import differing, read_tensors, write_json
 from torch_checkpoints import distance, load_model, load_tensors, logits, save_shards
+
+import families
 
 MODULE_FORMATS = ["auto-round", "gptq", "compressed-tensors"]
 

@@ -1,12 +1,13 @@
 """FP8: the fp8-perrow format, pipeline folders, and DeepSeek's block-scaled sources."""
 
-import families
 import pytest
 import synthetic
 import torch
 from checkpoints import digests, read_json, write_json
 from command_line import WRONG_USAGE
 from torch_checkpoints import distance, load_tensors, save_shards, unequal
+
+import families
 
 FORMAT = ("--format", "fp8-perrow")
 MANIFEST = "quant_manifest.json"

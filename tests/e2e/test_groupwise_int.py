@@ -2,7 +2,6 @@
 
 import itertools
 
-import families
 import numpy as np
 import pytest
 import synthetic
@@ -10,6 +9,8 @@ import torch
 from checkpoints import read_json, read_tensors
 from safetensors import safe_open
 from torch_checkpoints import distance, load_tensors, save_shards, unequal
+
+import families
 
 FORMAT = ("--format", "groupwise-int")
 NON_VISUAL_BYTES = 8_652_709_376  # of Qwen/Qwen3.5-4B

@@ -1,6 +1,7 @@
 """The model types that transformers has, and a config of a few hundred thousand weights for each."""
 
 import copy
+import functools
 import itertools
 import re
 
@@ -87,6 +88,11 @@ def type_of(model: str) -> str:
     return model.partition("+")[0]
 
 
+def models_of(model_type: str) -> list[str]:
+    return [model_type, *(model for model in VARIANTS if type_of(model) == model_type)]
+
+
+@functools.cache
 def model_types() -> dict[str, str]:
     """The name of each type's automatic class."""
     types: dict[str, str] = {}
@@ -145,7 +151,9 @@ def shrink(config: dict, tokens: dict[int, int]) -> dict:
                 if is_per_layer(values, count):
                     small[other] = [values[layer] for layer in kept]
     rope = small.get("rope_parameters")
-    if isinstance(rope, dict) and re.search("(vl|v|ocr|omni|qwen3_5)_", small.get("model_type", "")):
+    if isinstance(rope, dict) and re.search(
+        "(vl|v|ocr|omni|qwen3_5)_", small.get("model_type", "")
+    ):
         pairs = int(HEAD_DIM * rope.get("partial_rotary_factor", 1)) // 2
         rope["mrope_section"] = [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]
     return small | copy.deepcopy(BY_TYPE.get(config.get("model_type"), {}))

@@ -33,6 +33,10 @@ class Outcome:
     claim: dict  # the summary's entry for transformers; empty if bitpress refused
     fault: str  # empty if the model loaded, and computed what its source does
 
+    @property
+    def is_declined_by_rule(self) -> bool:
+        return not self.claim or (not self.claim["loads"] and self.claim["basis"] == "source")
+
 
 class TrialError(Exception):
     pass
@@ -42,6 +46,7 @@ class TrialError(Exception):
 def import_loaders() -> None:
     """Once, so that no forked process has to."""
     warnings.simplefilter("ignore")
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # its threads and forks do not mix
     torch.set_num_threads(1)
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
@@ -54,6 +59,7 @@ def import_loaders() -> None:
     ):
         importlib.import_module(module)
     get_checkpoint_conversion_mapping("llama")  # builds the table
+    torch.use_deterministic_algorithms(False)  # imports what it needs
     gc.freeze()
 
 
@@ -101,7 +107,9 @@ def inputs_for(model) -> dict:
     elif name == "input_features":
         encoder = getattr(config, "encoder_config", config)
         keys = ("num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim")
-        inputs = {name: noise(1, 96, next(getattr(encoder, k) for k in keys if hasattr(encoder, k)))}
+        inputs = {
+            name: noise(1, 96, next(getattr(encoder, k) for k in keys if hasattr(encoder, k)))
+        }
     else:
         inputs = {"input_ids": TOKENS}
     return inputs | ({"decoder_input_ids": TOKENS} if config.is_encoder_decoder else {})
@@ -124,9 +132,7 @@ def randomize(model) -> None:
     """Gives each layer outputs nearly as large as its inputs; transformers' own are far smaller."""
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
     for name, weight in model.named_parameters():
-        if name.endswith("bias") and "dt_" not in name:
-            weight.normal_(std=0.1)
-        elif id(weight) in embeddings:
+        if name.endswith("bias") and "dt_" not in name or id(weight) in embeddings:
             weight.normal_(std=0.1)
         elif weight.ndim == 2 and name.endswith("weight") or weight.ndim == 3 and "expert" in name:
             is_query = name.endswith((".q.weight", "q_proj.weight"))  # T5 does not scale scores
@@ -160,6 +166,7 @@ def save_source(name: str, auto_class, folder: Path) -> None:
 def compare(auto_class, folder: Path, column: str) -> None:
     # auto-round turns a request for f32 into f16, but its CPU layers run in f32 once widened.
     dtype = torch.float16 if column == "auto-round" else torch.float32
+    torch.use_deterministic_algorithms(True, warn_only=True)  # what a loader leaves unset is NaN
     logits = logits_of(load(auto_class, folder / column, dtype))
     if (error := distance(logits, torch.load(folder / "logits.pt"))) > TOLERANCE:
         raise TrialError(f"the logits are off by {error:.2f}")
@@ -199,15 +206,23 @@ class Trial:
         import_loaders()
         return forked(self.outcomes_here, seconds=4 * SECONDS)
 
-    def outcomes_here(self) -> dict[str, Outcome]:
+    def prepare(self):
+        """Saves the tiny model, unless it is there, and gives the class that loads it."""
         auto_class = getattr(transformers, model_types()[type_of(self.model)])
         auto_class._model_mapping[transformers.CONFIG_MAPPING[type_of(self.model)]]  # imports it
         if not (self.folder / "logits.pt").exists():
             save_source(self.model, auto_class, self.folder)
+        return auto_class
+
+    def outcomes_here(self) -> dict[str, Outcome]:
+        auto_class = self.prepare()
         return {column: self.outcome(auto_class, column) for column in COLUMNS}
 
     def runs(self) -> bool:
         """Whether `eval` accepts the tiny model."""
+        if not (self.folder / "logits.pt").exists():
+            import_loaders()
+            forked(self.prepare)
         ids = self.folder / "ids.jsonl"
         ids.write_text(json.dumps({"input_ids": TOKENS[0].tolist()}) + "\n")
         return self.bitpress("eval", self.folder / "source", "--text", ids).returncode == 0
