@@ -59,6 +59,7 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
      {.renames = ".block_sparse_moe.gate>.mlp.router .block_sparse_moe.>.mlp.",
       .numbered_experts = true,
       .vllm_needs_numbers = true}},
+    {"minimax_m3_vl", {.numbered_experts = true, .vllm_needs_numbers = true, .fault = kReshapes}},
     {"lfm2_moe", {.numbered_experts = true, .vllm_needs_numbers = true}},
     {"llama4 llama4_text", {.separate_experts = LoadIfQuantized, .fusion = Fusion::InputsFirst}},
     {"qwen3_vl_moe", {.separate_experts = LoadIfReplaced, .fusion = Fusion::InputsFirst}},
@@ -70,7 +71,8 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
       .fault = "auto-round's loader confuses this family's gate and up columns"}},
     {"granitemoe granitemoeshared granitemoehybrid",
      {.separate_experts = LoadIfReplaced, .fusion = Fusion::AsLinears}},
-    {"gemma4 gemma4_text granitemoe_swa minimax_m3_vl_text", {.separate_experts = LoadIfReplaced}},
+    {"gemma4 gemma4_text granitemoe_swa minimax_m3_vl_text mistral4 zaya",
+     {.separate_experts = LoadIfReplaced}},
     {"lara_mini", {.separate_experts = LoadIfReplaced, .fault = kReshapes}},
     {"hy_v4", {.renames = ".linear_gate>.gate_proj", .separate_experts = LoadIfReplaced}},
     {"hy_v4_vl",
@@ -140,7 +142,7 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
     // What loaders cannot do.
     {"falcon ibert", {.decodes_on_load = true, .fault = kOwnLinears}},
     {"gemma3n_text gpt_neo", {.fault = kLeavesBuffers}},
-    {"bailing_hybrid gte jina_embeddings_v3 kimi_linear minimax_m3_vl nomic_bert olmo_hybrid "
+    {"bailing_hybrid gte jina_embeddings_v3 kimi_linear nomic_bert olmo_hybrid "
      "ovis2_5 "
      "param2moe qianfan_ocr sarvam_moe",
      {.fault = kReshapes}},
@@ -161,7 +163,7 @@ std::string in_experts(std::string name, std::string_view renames) {
 
 Loading loading_of(std::string_view model_type, std::string_view text_type) {
   Loading loading = loading_named(model_type);
-  if (loading.separate_experts == Load) {
+  if (loading.separate_experts == Load && !loading.numbered_experts) {
     const Loading text = loading_named(text_type);
     loading.separate_experts = text.separate_experts;
     loading.fusion = text.fusion;

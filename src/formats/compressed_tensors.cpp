@@ -140,7 +140,7 @@ class CompressedTensors : public Format {
     bool float_experts = false;
     for (const Layer* layer : all) {
       float_experts |= !layer->scheme && is_expert(*layer) && layer->name.ends_with(".weight") &&
-                       layer->shape.size() == 2;
+                       layer->shape.size() == 2 && contains(layer->name, ".experts.0.");
       if (!layer->scheme) continue;
       packed |= is_weight_only_integer(*layer->scheme);
       if (is_expert(*layer)) expert_schemes.insert(scheme_name(*layer->scheme));

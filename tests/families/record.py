@@ -17,15 +17,16 @@ Each row is a `model_type`. A tiny random model of it is made and saved by trans
 to 8 bits, and loaded back. `make test-families` repeats that, and `tests/families/survey.py` writes
 this page; name some types to redo only those.
 
-| Column | Says |
+| Cell | Means |
 |---|---|
-| `auto-round`, `compressed-tensors` | **loads**: transformers misses no weight, and gives the source's logits. **no**: it does not, and the summary says so before the work. **dense**: only models without experts load |
-| dequantized | The same for what `dequantize` makes of the `auto-round` output |
-| vLLM, SGLang | **source**: it has a model of its own for the type, which takes quantized layers. [Where a checkpoint loads](runtimes.md) has the rules that come on top |
-| Runs | `eval` accepts the model |
+| loads | transformers misses no weight, and gives the source's logits |
+| no | It does not, and bitpress says so before the work |
+| dense | Only models without experts load |
+| source | The server's own model takes quantized layers; [its rules](runtimes.md) come on top |
 
-An empty cell is not checked. A type that is not listed is still compressed, and the summary says
-"not checked".
+*dequantized* is what `dequantize` makes of the `auto-round` output, and *Runs* says whether `eval`
+accepts the model. An empty cell is not checked. A type that is not listed is still
+compressed, and the summary says "not checked".
 
 {loaded} of {pairs} pairs of type and format load, over {types} types; {runs} types run.
 

@@ -1,4 +1,4 @@
-"""The model types that transformers has, and a config of a few hundred thousand weights for each."""
+"""The model types that transformers has, and a tiny config for each."""
 
 import copy
 import functools

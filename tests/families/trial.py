@@ -71,7 +71,7 @@ def describe(error: Exception) -> str:
 
 
 def forked(function, *arguments, seconds: int = SECONDS):
-    """Calls it in a copy of this process, since auto-round's loader changes transformers' tables."""
+    """Calls it in a copy of this process, as auto-round's loader changes transformers' tables."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         try:
@@ -167,7 +167,13 @@ def compare(auto_class, folder: Path, column: str) -> None:
     # auto-round turns a request for f32 into f16, but its CPU layers run in f32 once widened.
     dtype = torch.float16 if column == "auto-round" else torch.float32
     torch.use_deterministic_algorithms(True, warn_only=True)  # what a loader leaves unset is NaN
-    logits = logits_of(load(auto_class, folder / column, dtype))
+    buffers = dict(load(auto_class, folder / "source").named_buffers())  # some are not stored
+    model = load(auto_class, folder / column, dtype)
+    for name, buffer in model.named_buffers():
+        expected = buffers.get(name, buffer).float()
+        if not torch.allclose(buffer.float(), expected, rtol=0.01, atol=1e-3):
+            raise TrialError(f"the buffer {name} is not the source's")
+    logits = logits_of(model)
     if (error := distance(logits, torch.load(folder / "logits.pt"))) > TOLERANCE:
         raise TrialError(f"the logits are off by {error:.2f}")
 
