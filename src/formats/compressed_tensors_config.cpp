@@ -171,8 +171,11 @@ Json compressed_tensors_config(const Contents& contents) {
     });
     if (group == groups.end()) group = groups.insert(group, {*scheme, {}});
     group->second.push_back(target);
+    // SGLang takes "Linear" for a fused module before it looks for the names of its parts.
+    std::ranges::copy(fused_names_of(target), std::back_inserter(group->second));
   }
   if (!has_head) ignore.emplace_back("lm_head");  // a tied head is a Linear too
+  std::ranges::copy(contents.other_floats, std::back_inserter(ignore));
 
   Json config_groups = Json::object();
   std::string storage = format_for(contents.scheme);
@@ -181,14 +184,18 @@ Json compressed_tensors_config(const Contents& contents) {
            group_for(scheme, targets));
     if (format_for(scheme) != storage) storage = "mixed-precision";
   }
-  return {{"quant_method", "compressed-tensors"},
-          {"format", storage},
-          {"quantization_status", "compressed"},
-          {"config_groups", std::move(config_groups)},
-          {"ignore", ignore},
-          {"kv_cache_scheme", contents.fp8_kv_cache
-                                  ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
-                                  : Json()}};
+  Json manifest{
+      {"quant_method", "compressed-tensors"},
+      {"format", storage},
+      {"quantization_status", "compressed"},
+      {"config_groups", std::move(config_groups)},
+      {"ignore", ignore},
+      {"kv_cache_scheme", contents.fp8_kv_cache
+                              ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
+                              : Json()}};
+  // transformers would decode all layers with the first group's scheme.
+  if (contents.decodes_on_load && groups.size() == 1) manifest["dequantize"] = true;
+  return manifest;
 }
 
 }  // namespace bitpress
