@@ -102,6 +102,13 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
     {"axk2",
      {.renames = ".W_down>.mlp.fc1 .W_up>.mlp.fc2 .self_attn.q_b_proj>.self_attn.q_gate_proj"}},
     {"lfm3 lfm3_vl", {.renames = ".self_attn.gate_proj>.self_attn.g_proj"}},
+    {"cohere_asr",
+     {.renames = ".transf_decoder._decoder.>.decoder. .first_sub_layer.>.self_attn. "
+                 ".second_sub_layer.>.encoder_attn. .third_sub_layer.>.mlp. .query_net>.q_proj "
+                 ".key_net>.k_proj .value_net>.v_proj .out_projection>.o_proj .dense_in>.fc1 "
+                 ".dense_out>.fc2 .linear_q>.q_proj .linear_k>.k_proj .linear_v>.v_proj "
+                 ".linear_out>.o_proj .linear_pos>.relative_k_proj",
+      .decodes_on_load = true}},
     {"ultravbert", {.renames = "^head.linear>projection_head.linear ^head.decoder>lm_head"}},
     {"ultrabert", {.renames = "^ultrabert.>model. ^cls>head.decoder"}},
 
@@ -132,20 +139,22 @@ const std::pair<std::string_view, Loading> kLoadings[] = {
      {.float_leaves = "wo", .decodes_on_load = true}},
     {"nllb-moe seamless_m4t seamless_m4t_v2", {.float_leaves = "fc2"}},
     {"wavlm", {.float_leaves = "q_proj k_proj v_proj out_proj"}},
+    {"git",
+     {.float_leaves = "dense"}},  // auto-round skips all that is named like its head, "output"
     {"prophetnet", {.float_leaves = "relative_pos_embeddings"}},
     {"rwkv", {.float_leaves = "output value", .decodes_on_load = true}},
     {"modernbert modernbert-decoder", {.other_linears = "decoder", .decodes_on_load = true}},
-    {"cohere_asr ergo falcon_mamba gpt_bigcode mamba mamba2 mistral_large4 modernvbert nanochat "
+    {"ergo falcon_mamba gpt_bigcode mamba mamba2 mistral_large4 modernvbert nanochat "
      "neomme recurrent_gemma",
      {.decodes_on_load = true}},
 
     // What loaders cannot do.
+    {"jina_embeddings_v3 nomic_bert param2moe sarvam_moe",
+     {.float_leaves = "wqkv query_key_value", .decodes_on_load = true, .fault = kReshapes}},
+    {"gte", {.float_leaves = "qkv_proj up_gate_proj", .decodes_on_load = true, .fault = kReshapes}},
     {"falcon ibert", {.decodes_on_load = true, .fault = kOwnLinears}},
     {"gemma3n_text gpt_neo", {.fault = kLeavesBuffers}},
-    {"bailing_hybrid gte jina_embeddings_v3 kimi_linear nomic_bert olmo_hybrid "
-     "ovis2_5 "
-     "param2moe qianfan_ocr sarvam_moe",
-     {.fault = kReshapes}},
+    {"bailing_hybrid kimi_linear olmo_hybrid ovis2_5 qianfan_ocr", {.fault = kReshapes}},
 };
 
 Loading loading_named(std::string_view model_type) {

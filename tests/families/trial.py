@@ -231,4 +231,5 @@ class Trial:
             forked(self.prepare)
         ids = self.folder / "ids.jsonl"
         ids.write_text(json.dumps({"input_ids": TOKENS[0].tolist()}) + "\n")
-        return self.bitpress("eval", self.folder / "source", "--text", ids).returncode == 0
+        flags = ("--text", ids, "--context", TOKENS.numel())
+        return self.bitpress("eval", self.folder / "source", *flags).returncode == 0
