@@ -12,7 +12,7 @@ namespace {
 Json devices_json(const Devices& found) {
   Json json = found;
   const auto null_if_none = [](Json& entry) {
-    if (entry["problem"] == "") entry["problem"] = nullptr;
+    if (entry["problem"].get<std::string>().empty()) entry["problem"] = nullptr;
   };
   null_if_none(json);
   for (const char* list : {"gpus", "libraries"})

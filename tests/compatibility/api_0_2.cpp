@@ -419,7 +419,7 @@ void failing(const std::string& source) {
 
 }  // namespace
 
-int main(int count, char** words) {
+int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): that fails the test
   if (count != 3) return 2;
   const fs::path frozen = fs::absolute(words[1]);
   const std::string source = frozen / "source";
