@@ -50,6 +50,8 @@ Family family_of(const Checkpoint& checkpoint) {
 
   family.model_type = type;
   family.loading = loading_of(type, type_in(member(checkpoint.config(), "text_config")));
+  // generate() calls the encoder by itself, ahead of the hook that would decode the layers.
+  family.loading.decodes_on_load |= member(checkpoint.config(), "is_encoder_decoder") == true;
   for (const char* key : {"n_layer", "num_hidden_layers"}) {
     const Json& layers = member(text_config(checkpoint.config()), key);
     if (layers.is_number_unsigned()) family.layers = layers.get<size_t>();

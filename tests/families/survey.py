@@ -1,7 +1,6 @@
 """Tries model types, and writes src/families/checked.inc and docs/families.md. Then build again."""
 
 import argparse
-import os
 from pathlib import Path
 
 import record
@@ -59,4 +58,3 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-    os._exit(0)  # or Triton lists all that it leaks

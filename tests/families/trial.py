@@ -1,5 +1,6 @@
 """Takes a tiny random model of one type through bitpress, and back into transformers."""
 
+import atexit
 import functools
 import gc
 import importlib
@@ -61,6 +62,7 @@ def import_loaders() -> None:
     get_checkpoint_conversion_mapping("llama")  # builds the table
     torch.use_deterministic_algorithms(False)  # imports what it needs
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton lists all that it leaks
 
 
 def describe(error: Exception) -> str:
@@ -122,6 +124,16 @@ def logits_of(model) -> torch.Tensor:
     return logits - logits.mean(-1, keepdim=True)
 
 
+@torch.no_grad()
+def encodes(model) -> bool:
+    inputs = {name: value for name, value in inputs_for(model).items() if "decoder" not in name}
+    try:
+        torch.nn.Module.float(model).get_encoder()(**inputs)
+    except Exception:
+        return False
+    return True
+
+
 def distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
     """The median over tokens, since rounding may send a few of them to other experts."""
     return float(((actual - expected).norm(dim=-1) / expected.norm(dim=-1)).nan_to_num(9).median())
@@ -167,12 +179,15 @@ def compare(auto_class, folder: Path, column: str) -> None:
     # auto-round turns a request for f32 into f16, but its CPU layers run in f32 once widened.
     dtype = torch.float16 if column == "auto-round" else torch.float32
     torch.use_deterministic_algorithms(True, warn_only=True)  # what a loader leaves unset is NaN
-    buffers = dict(load(auto_class, folder / "source").named_buffers())  # some are not stored
+    source = load(auto_class, folder / "source")
+    buffers = dict(source.named_buffers())  # some are not stored
     model = load(auto_class, folder / column, dtype)
     for name, buffer in model.named_buffers():
         expected = buffers.get(name, buffer).float()
         if not torch.allclose(buffer.float(), expected, rtol=0.01, atol=1e-3):
             raise TrialError(f"the buffer {name} is not the source's")
+    if source.config.is_encoder_decoder and encodes(source) and not encodes(model):
+        raise TrialError("the encoder does not run by itself, as generate() needs")
     logits = logits_of(model)
     if (error := distance(logits, torch.load(folder / "logits.pt"))) > TOLERANCE:
         raise TrialError(f"the logits are off by {error:.2f}")
