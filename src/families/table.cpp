@@ -304,7 +304,7 @@ std::vector<Family> declare_families() {
        .options =
            {kLlama, kWindows, kDeepSeekExperts, kEpsilon5,
             "sliding_window_pattern=4 rope_layers:=sliding_if_any num_experts mlp_layer_types",
-            "n_shared_experts<num_shared_experts=1 routed_scaling_factor=2.5 "
+            "n_shared_experts<num_shared_experts=1 routed_scaling_factor=2.5",
             "first_k_dense_replace=1"},
        .style = {.attention = head_norms, .mixture = biased_choice}},
 
