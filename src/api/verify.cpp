@@ -85,7 +85,7 @@ struct Check {
 std::vector<Matrix> comparable(const Weight& weight, const Source& model, const Source* other) {
   std::vector<Matrix> matrices;
   if (other != nullptr && other->find(weight.name) == nullptr &&
-      weight.role.kind == Role::Kind::FusedExperts) {
+      (weight.role.kind == Role::Kind::FusedExperts || is_fused_bias(weight))) {
     matrices = as_modules(weight, model);
   }
   if (matrices.empty()) matrices.push_back(as_tensor(weight));
