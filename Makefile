@@ -40,8 +40,8 @@ test: unit-tests wheel
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 --dist loadfile
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q tests/families
 
-test-families: all $(VENV)/.ready
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 -m "" tests/families
+test-families: unit-tests $(VENV)/.ready
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 -m "" tests/families tests/e2e/test_runs.py
 
 test-install: all wheel
 	$(VENV)/bin/pytest -q tests/install

@@ -11,6 +11,7 @@ import workspace
 from measure import BenchmarkError, Contender, run
 
 LLAMA_CPP_PREFIX = workspace.BUILD / "llama.cpp"
+LLM_COMPRESSOR = "llmcompressor==0.15.0"
 
 
 class PeerUnavailable(Exception):
@@ -42,7 +43,7 @@ def autoround_model_free(*, compiled: bool) -> Contender:
 
 def llama_quantize_q4_0() -> Contender:
     """Q4_0 for every matrix but the embedding, which is copied as bitpress copies it."""
-    program = _find_llama_quantize()
+    program = find_llama_quantize()
     from llama_gguf import write_gguf  # Only this peer needs the gguf package.
 
     folder = workspace.made_once(
@@ -59,7 +60,18 @@ def llama_quantize_q4_0() -> Contender:
     )
 
 
-def _find_llama_quantize() -> Path:
+def llm_compressor_python() -> Path:
+    """It needs other versions of torch and transformers, and so an environment of its own."""
+    prefix = workspace.BUILD / "llm-compressor"
+    python = prefix / "bin" / "python"
+    if not any(prefix.glob("lib/*/site-packages/llmcompressor")):
+        print(f"installing llm-compressor in {prefix}", file=sys.stderr)
+        run([sys.executable, "-m", "venv", prefix])
+        run([sys.executable, "-m", "uv", "pip", "install", "--python", python, LLM_COMPRESSOR])
+    return python
+
+
+def find_llama_quantize() -> Path:
     if on_path := shutil.which("llama-quantize"):
         return Path(on_path).resolve()
     program = LLAMA_CPP_PREFIX / "bin" / "llama-quantize"

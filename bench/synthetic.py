@@ -217,6 +217,38 @@ def llama_3_2_1b() -> Model:
     )
 
 
+def llama_3_1_8b(layers: int) -> Model:
+    """The layers of meta-llama/Llama-3.1-8B, which has 32, with a small vocabulary."""
+    return llama(hidden=4096, intermediate=14336, layers=layers, heads=32, kv_heads=8, vocab=8192)
+
+
+def qwen3_30b_a3b(layers: int, experts: int = 128) -> Model:
+    """The layers of Qwen/Qwen3-30B-A3B, which has 48, with a small vocabulary."""
+    hidden, width, head_dim = 2048, 768, 128
+    dense = llama(hidden=hidden, intermediate=width, layers=0, heads=32, kv_heads=4, vocab=8192)
+    block = _attention(hidden, 32 * head_dim, 4 * head_dim)
+    block |= {f"self_attn.{name}_norm.weight": (head_dim,) for name in "qk"}
+    block["mlp.gate.weight"] = (experts, hidden)
+    for name, shape in _mlp_and_norms(hidden, width).items():
+        block |= {name.replace("mlp.", f"mlp.experts.{e}."): shape for e in range(experts)}
+    tensors = {
+        f"model.layers.{layer}.{name}": Tensor("BF16", shape)
+        for layer in range(layers)
+        for name, shape in block.items()
+    }
+    config = {
+        "architectures": ["Qwen3MoeForCausalLM"],
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": layers,
+        "head_dim": head_dim,
+        "num_experts": experts,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": width,
+        "norm_topk_prob": True,
+    }
+    return Model(dense.config | config, dense.tensors | tensors)
+
+
 def many_experts(tensors: int) -> Model:
     """About that many tensors, each as small as can be compressed."""
     layers = 50

@@ -56,10 +56,10 @@ def sparse_llama_12b() -> Path:
     )
 
 
-def smollm2() -> Path:
+def smollm2(size: str = "135M") -> Path:
     from huggingface_hub import snapshot_download
 
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
 
 

@@ -59,9 +59,10 @@ std::function<void(const Progress&)> reporting_to(nb::handle host) {
   using Clock = std::chrono::steady_clock;
   return [host, next = Clock::now()](const Progress& progress) mutable {
     const bool is_last = progress.total > 0 && progress.done == progress.total;
-    if (Clock::now() < next && !is_last) return;
+    if (Clock::now() < next && !is_last && progress.stage != "starting") return;
     in_python([&] {
-      host.attr("on_progress")(progress.stage, progress.done, progress.total, progress.unit);
+      host.attr("on_progress")(progress.stage, progress.done, progress.total, progress.unit,
+                               progress.share, progress.seconds_left, progress.peak_bytes);
     });
     next = Clock::now() + std::chrono::milliseconds(50);
   };

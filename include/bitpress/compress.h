@@ -37,7 +37,7 @@ struct WriteOptions : RunOptions {
 
 // Whatever is empty or unset comes from the recipe, or else from the defaults.
 struct CalibratedOptions : WriteOptions {
-  std::filesystem::path calibration;  // empty: the model writes its own text
+  std::filesystem::path calibration;  // a file, "builtin" or "self"
   std::optional<int> samples;
   std::optional<int> context;
   std::optional<int> batch;
@@ -62,6 +62,7 @@ struct QuantizeOptions : CalibratedOptions {
   std::optional<uint64_t> size;
   std::vector<std::string> options;  // each may be a list, with commas
   std::string layer_config;          // JSON, or the name of a file of it
+  std::string time;                  // as "10m"
 };
 
 struct SparsifyOptions : CalibratedOptions {

@@ -15,6 +15,11 @@ struct Progress {
   uint64_t done = 0;
   uint64_t total = 0;  // 0 while the work only waits
   std::string_view unit = "bytes";
+
+  // Of the whole of a run that uses data, from before its first stage on. Otherwise all zero.
+  double share = 0;  // of the work that is done, from 0 to 1
+  double seconds_left = 0;
+  uint64_t peak_bytes = 0;
 };
 
 // What every call takes. Callbacks may come from any thread, but one at a time. An exception

@@ -89,6 +89,10 @@ struct Summary {
   std::optional<BudgetFit> budget;
   // The new paths of what the output folder held besides a checkpoint. A folder is named once.
   std::vector<std::string> kept;
+  // For a run that uses data: what it was expected to take on this machine. Otherwise zero.
+  double estimated_seconds = 0;
+  uint64_t estimated_peak_bytes = 0;
+  std::string chosen_flags;  // by `time`
 };
 
 }  // namespace bitpress

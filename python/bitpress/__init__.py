@@ -63,6 +63,7 @@ def quantize(
     include: str | Sequence[str] | None = None,
     quantize_adaln: bool = False,
     kv_cache: str | None = None,
+    time: str | None = None,
     lr: float | None = None,
     **shared: Unpack[CalibratedOptions],
 ) -> Summary:

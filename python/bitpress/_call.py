@@ -23,11 +23,12 @@ class Call(Host):
         self._command, self._options = command, options
         self._events: queue.SimpleQueue[Progress | str | None] = queue.SimpleQueue()
 
-    def on_progress(self, stage: str, done: int, total: int, unit: str) -> None:
+    def on_progress(self, *fields: Any) -> None:
         if self.stopping.is_set():
             raise CancelledError
-        if total > 0:
-            self._events.put(Progress(stage, done, total, unit))
+        progress = Progress(*fields)
+        if progress.total > 0:
+            self._events.put(progress)
 
     def on_warning(self, message: str) -> None:
         self._events.put(message)
@@ -65,29 +66,42 @@ class Call(Host):
 
 
 class Bars:
-    """A bar for each stage, in a terminal or a notebook."""
+    """In a terminal or a notebook: a bar for each stage, or one for a run that uses data."""
 
     def __init__(self) -> None:
         self._bar: Any = None
+        self._shown: str | None = None
         self._is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
     def show(self, progress: Progress) -> None:
         if not self._is_watched:
             return
-        if self._bar is None or self._bar.desc != progress.stage:
-            with warnings.catch_warnings(action="ignore"):  # of a notebook without widgets
-                from tqdm.auto import tqdm
-
+        is_whole = progress.peak_bytes > 0
+        shown = "" if is_whole else progress.stage
+        if shown != self._shown:
             self.close()
-            in_bytes = progress.unit == "bytes"
-            self._bar = tqdm(
-                desc=progress.stage,
-                total=progress.total,
-                initial=progress.done,
-                unit="B" if in_bytes else f" {progress.unit}",
-                unit_scale=in_bytes,
-            )
-        self._bar.update(progress.done - self._bar.n)
+            self._bar, self._shown = self._open(progress, is_whole), shown
+        if is_whole:
+            left = self._bar.format_interval(progress.seconds_left)
+            memory = f"{progress.peak_bytes / 1e9:.1f} GB"
+            self._bar.set_description_str(f"{left} left, in {memory}: {progress.stage}", False)
+        self._bar.update((progress.share if is_whole else progress.done) - self._bar.n)
+
+    @staticmethod
+    def _open(progress: Progress, is_whole: bool) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # of a notebook without widgets
+            from tqdm.auto import tqdm
+
+        if is_whole:
+            return tqdm(total=1, bar_format="{percentage:3.0f}%|{bar}| {desc}")
+        in_bytes = progress.unit == "bytes"
+        return tqdm(
+            desc=progress.stage,
+            total=progress.total,
+            initial=progress.done,
+            unit="B" if in_bytes else f" {progress.unit}",
+            unit_scale=in_bytes,
+        )
 
     def close(self) -> None:
         if self._bar is not None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import util
 from pathlib import Path
+from typing import Any
 
 from bitpress import _core
 from bitpress._errors import Error
@@ -26,7 +27,7 @@ class Host:
         if any(word == b"devices" or b"cuda" in word for word in words if isinstance(word, bytes)):
             _offer_cuda_libraries()
 
-    def on_progress(self, stage: str, done: int, total: int, unit: str) -> None:
+    def on_progress(self, *fields: Any) -> None:
         pass
 
     def on_warning(self, message: str) -> None:

@@ -12,6 +12,10 @@ class Progress:
     done: int
     total: int
     unit: str
+    # Of the whole of a run that uses data; otherwise zero.
+    share: float = 0.0
+    seconds_left: float = 0.0
+    peak_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,9 @@ class Summary:
     budget: Budget | None
     tensors: list[PlannedTensor] = field(repr=False)  # only in a dry run
     kept: list[str] = field(default_factory=list)  # new paths of what was not a checkpoint's
+    estimated_seconds: float | None = None  # these two for a run that uses data
+    estimated_peak_bytes: int | None = None
+    chosen_flags: str | None = None  # by `time`
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 #include "bitpress/compress.h"
 
 #include "api/tally.h"
+#include "api/time_limit.h"
 #include "base/run.h"
 #include "base/strings.h"
 #include "budget/plan_budget.h"
@@ -36,9 +37,13 @@ void report_kept(const std::vector<std::string>& paths, Summary& summary, const 
                 summary.dry_run ? "would be" : "is", summary.output, list_some(paths, 20))));
 }
 
+// It gets the options as the work has them, and may announce that work if some of it comes first.
+using Planner = std::function<Plan(const Source&, const WriteOptions&, WholeProgress&)>;
+
 // What every writer does around its own planner.
 Summary write(const std::string& model, const std::string& component, const fs::path& target,
-              WriteOptions options, const std::function<Plan(const Source&)>& make_plan) {
+              WriteOptions options, const Planner& make_plan) {
+  WholeProgress whole(options);
   static_cast<RunOptions&>(options) = serialized(options);  // remote files warn from any thread
   return with_file_errors([&] {
     const Stopwatch stopwatch;
@@ -50,7 +55,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
     if (location.lone_file.empty() || !location.side_files.empty())
       Output(target, location.root, options.overwrite).check_space(0);
 
-    Plan plan = make_plan(*source);
+    Plan plan = make_plan(*source, options, whole);
     lay_out(plan, options.max_shard_size, model, target.string());
     Summary summary = summarize(plan, options.dry_run);
     summary.source = model;
@@ -74,6 +79,13 @@ Summary write(const std::string& model, const std::string& component, const fs::
     output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
     for (const std::string& warning : summary.warnings) warn(options, warning);
     output.on_kept = [&](const auto& paths) { report_kept(paths, summary, options); };
+    if (calibrator) {
+      // What a dry run has measured is in the cache, so its forecast is only of the rest.
+      if (!options.dry_run) whole.announce(calibrator->forecast());
+      const Forecast& forecast = options.dry_run ? calibrator->forecast() : *whole.forecast();
+      summary.estimated_seconds = forecast.seconds();
+      summary.estimated_peak_bytes = forecast.peak_bytes;
+    }
     if (options.dry_run) {
       output.on_kept(output.would_keep(copied_files(plan)));
     } else {
@@ -85,43 +97,61 @@ Summary write(const std::string& model, const std::string& component, const fs::
   });
 }
 
-Plan plan_within_budget(const Source& source, const Request& request, const std::string& model,
-                        const fs::path& output, const WriteOptions& options) {
-  uint64_t bytes = 0;  // of the smallest mix, until the layers are measured
+// Without `whole`, a budget takes the data-free estimate of the layers' sensitivity.
+Plan plan_request(const Source& source, const Request& request, const std::string& model,
+                  const fs::path& output, const WriteOptions& options, WholeProgress* whole) {
+  if (!request.budget) return plan_quantize(source, request);
   const auto place = [&](Plan& plan) {
     lay_out(plan, options.max_shard_size, model, output.string());
-    bytes = plan.output_bytes();
   };
-  if (!request.method->needs_data()) return plan_budget(source, request, options, place, {});
-  return plan_budget(source, request, options, place, [&] {
-    Output(output, model, options.overwrite).check_space(bytes);
-    return measure_influence(source, *request.calibration, request.method->footprint, options);
+  if (!request.method->needs_data() || whole == nullptr)
+    return plan_budget(source, request, options, place, {});
+  return plan_budget(source, request, options, place, [&](const Plan& smallest) {
+    Output(output, model, options.overwrite).check_space(smallest.output_bytes());
+    const Forecast forecast = forecast_of(request, smallest, options);
+    if (!options.dry_run) whole->announce(forecast);
+    return measure_influence(source, *request.calibration, options);
   });
 }
 
 }  // namespace
 
 Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& options) {
-  const Request request = read_request(options);
+  const double seconds = options.time.empty() ? 0 : parse_duration(options.time);
+  Request request = read_request(options);
   if (request.calibration) refuse_spread_calibration(options);
   // A recipe's component means nothing to a model that is no pipeline.
   const bool use_recipes = options.component.empty() &&
                            (!fs::exists(model) || fs::exists(fs::path(model) / "model_index.json"));
-  return write(model, use_recipes ? request.recipe.component : options.component, output, options,
-               [&](const Source& source) {
-                 return request.budget ? plan_within_budget(source, request, model, output, options)
-                                       : plan_quantize(source, request);
-               });
+  std::string chosen_flags;
+  const auto make_plan = [&](const Source& source, const WriteOptions& run, WholeProgress& whole) {
+    if (seconds > 0) {
+      const auto sketch = [&](const Request& any) {
+        Plan plan = plan_request(source, any, model, output, run, nullptr);
+        if (plan.files.empty()) lay_out(plan, run.max_shard_size, model, output.string());
+        return plan;
+      };
+      chosen_flags = fit_into_time(
+          seconds, options, Output(output, model, options.overwrite).scratch(), sketch, request);
+    }
+    return plan_request(source, request, model, output, run, &whole);
+  };
+  Summary summary = write(model, use_recipes ? request.recipe.component : options.component, output,
+                          options, make_plan);
+  summary.chosen_flags = chosen_flags;
+  return summary;
 }
 
 Summary sparsify(const std::string& model, const fs::path& output, const SparsifyOptions& options) {
   const SparseRequest request = read_request(options);
   if (request.calibration) refuse_spread_calibration(options);
-  return write(model, options.component, output, options, [&](const Source& source) {
-    Plan plan = plan_sparsify(source, request.settings, *request.method, options.ignore);
-    plan.calibration = request.calibration;
-    return plan;
-  });
+  return write(model, options.component, output, options,
+               [&](const Source& source, const WriteOptions& /*run*/, WholeProgress& /*whole*/) {
+                 Plan plan =
+                     plan_sparsify(source, request.settings, *request.method, options.ignore);
+                 plan.calibration = request.calibration;
+                 return plan;
+               });
 }
 
 Summary dequantize(const std::string& model, const fs::path& output,
@@ -131,13 +161,17 @@ Summary dequantize(const std::string& model, const fs::path& output,
     fail_usage("there is no dtype \"{}\"; use bf16, f16 or f32", options.dtype);
   }
   return write(model, options.component, output, options,
-               [&](const Source& source) { return plan_dequantize(source, dtype); });
+               [&](const Source& source, const WriteOptions& /*run*/, WholeProgress& /*whole*/) {
+                 return plan_dequantize(source, dtype);
+               });
 }
 
 Summary convert(const std::string& model, const fs::path& output, const ConvertOptions& options) {
   const Format& format = format_named(options.format);
   return write(model, options.component, output, options,
-               [&](const Source& source) { return plan_convert(source, format); });
+               [&](const Source& source, const WriteOptions& /*run*/, WholeProgress& /*whole*/) {
+                 return plan_convert(source, format);
+               });
 }
 
 }  // namespace bitpress

@@ -7,6 +7,7 @@
 #include "api/tally.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "engine/own_text.h"
 #include "engine/score.h"
 #include "plan/plan.h"
 #include "report/report.h"
@@ -56,8 +57,11 @@ void check_source(const Model& model, const Model& source, const std::string& na
             name, *their, *our);
 }
 
-Windows choose_text(const Model& model, const Model& writer, const fs::path& tokenizer,
+// Also reserves the memory for scoring it.
+Windows choose_text(Rehearsal& rehearsal, const Model* source, const fs::path& tokenizer,
                     const EvaluateOptions& options) {
+  const Model& model = rehearsal.model();
+  const Model& writer = source != nullptr ? *source : model;
   size_t context =
       std::min(choose_context(model, options.context), choose_context(writer, options.context));
   if (options.max_tokens && static_cast<size_t>(*options.max_tokens) < context) {
@@ -67,14 +71,29 @@ Windows choose_text(const Model& model, const Model& writer, const fs::path& tok
     }
     context = *options.max_tokens;
   }
-  model.reserve({context}, "lower --context, or ");
+  Cost cost = scoring_cost(rehearsal, source, context);
+  const auto reserve = [&](Rehearsal& one, size_t tokens) {
+    constexpr uint64_t kScoreBytes = 48;  // of a token
+    cost.host_bytes = kScoreBytes * tokens;
+    Cost all = cost;
+    const uint64_t words = tokenizer_cost(tokenizer).host_bytes;  // not held with the rest
+    if (!one.model().device().is_gpu()) all.then({.least_bytes = words});
+    one.reserve(all, "lower --context, or ");
+  };
   if (options.text.empty()) {
     const size_t count = options.max_tokens ? *options.max_tokens / context : kDefaultSamples;
     check_own_text(count * context, "lower --max-tokens or --context, or give a --text");
-    return own_windows(writer, count, context, options.seed, options);
+    const OwnText text(writer, count, context, options.seed);
+    Rehearsal writing(writer, options, false);
+    cost.then(text.cost(writing));
+    reserve(rehearsal, count * context);
+    reserve(writing, count * context);
+    return text.windows(writing, options);
   }
-  return read_windows(options.text, tokenizer, writer.vocabulary(), context,
-                      options.max_tokens ? *options.max_tokens : SIZE_MAX, options);
+  Windows windows = read_windows(options.text, tokenizer, writer.vocabulary(), context,
+                                 options.max_tokens ? *options.max_tokens : SIZE_MAX, options);
+  reserve(rehearsal, windows.ids.size());
+  return windows;
 }
 
 // The report can do without one.
@@ -106,8 +125,10 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
     if (!fs::exists(tokenizer)) tokenizer = tokenizer_file(*original);
   }
 
-  const Windows windows = choose_text(model, source ? *source : model, tokenizer, options);
-  const Scores scores = score(model, source.get(), windows, options);
+  Rehearsal rehearsal(model, options, false);
+  const Windows windows = choose_text(rehearsal, source.get(), tokenizer, options);
+  const Scores scores = score(rehearsal, source.get(), windows, options);
+  device->release_idle_memory();
   Evaluation result = summarize(scores);
   result.comparable = !options.text.empty();
   if (!options.report.empty()) {

@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "bitpress/evaluate.h"
 #include "engine/generator.h"
+#include "engine/rehearsal.h"
 #include "engine/sample_text.h"
 #include "text/tokenizer.h"
 
@@ -66,15 +67,15 @@ Generation run_generation(const std::string& name, const std::string& prompt,
 
   const size_t wanted = result.prompt_ids.size() + options.max_tokens;
   const size_t capacity = std::min(wanted, model.longest_context());
-  model.reserve({result.prompt_ids.size()}, "shorten the prompt, or ");
-  const uint64_t budget = device->memory_budget(options);
-  if (const uint64_t cache = model.memory_bytes(capacity);
-      cache > std::max<uint64_t>(budget, 1 << 30)) {
-    fail_usage("--max-tokens {} needs {} for the keys and values; lower it, or raise --memory",
-               options.max_tokens, format_bytes(cache));
-  }
-  Generator generator(
-      model, budget - std::min(budget, model.memory_bytes(capacity) + model.outline(0).bytes()));
+  Rehearsal rehearsal(model, options, false);
+  Cost cost = rehearsal.of([&](const Model& counted) {
+    Generator generator(counted, 0);
+    generator.start(1, capacity);
+    generator.step(result.prompt_ids);
+  });
+  rehearsal.reserve(cost.then(tokenizer_cost(tokenizer_file(*source))),
+                    "lower --max-tokens, shorten the prompt, or ");
+  Generator generator(model, rehearsal.spare_beside(cost));
   generator.start(1, capacity);
   const std::vector<int32_t> enders = special_tokens(model, "eos_token_id");
   Speller speller(tokenizer, result.prompt_ids);

@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -12,22 +15,33 @@ namespace bitpress {
 namespace {
 
 // Large buffers are mapped directly, so that freeing one gives its memory back at once.
-constexpr size_t kMapFrom = 1 << 20;
+constexpr size_t kMapFrom = 256 << 10;
 constexpr size_t kHugePage = 2 << 20;
+
+// The system aligns a mapping of whole huge pages.
+size_t mapped_bytes(size_t bytes) {
+  return bytes >= kHugePage ? round_up(bytes, kHugePage) : bytes;
+}
 
 }  // namespace
 
 void FreeAligned::operator()(void* memory) const {
   if (bytes >= kMapFrom) {
-    munmap(memory, bytes);
+    munmap(memory, mapped_bytes(bytes));
   } else {
     std::free(memory);
   }
 }
 
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 AlignedMemory allocate_aligned(size_t bytes) {
-  bytes = round_up(bytes, bytes >= kHugePage ? kHugePage : 64);
-  void* memory = bytes >= kMapFrom ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+  bytes = round_up(bytes, 64);
+  void* memory = bytes >= kMapFrom ? mmap(nullptr, mapped_bytes(bytes), PROT_READ | PROT_WRITE,
                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                                    : std::aligned_alloc(64, bytes);
   if (memory == nullptr || memory == MAP_FAILED) {
@@ -35,7 +49,10 @@ AlignedMemory allocate_aligned(size_t bytes) {
          format_bytes(bytes));
   }
 #ifdef MADV_HUGEPAGE
-  if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+  if (const size_t whole = bytes / kHugePage * kHugePage; whole > 0) {
+    madvise(memory, whole, MADV_HUGEPAGE);
+    madvise(static_cast<char*>(memory) + whole, mapped_bytes(bytes) - whole, MADV_NOHUGEPAGE);
+  }
 #endif
   return AlignedMemory(memory, FreeAligned{bytes});
 }

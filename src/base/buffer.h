@@ -16,6 +16,9 @@ using AlignedMemory = std::unique_ptr<void, FreeAligned>;
 // Aligned for any vector, and on huge pages when large.
 AlignedMemory allocate_aligned(size_t bytes);
 
+// Gives freed heap memory back to the system.
+void trim_heap();
+
 // Uninitialized scratch memory that only grows. Vector code may touch kSlack bytes past the end.
 template <class T>
 class Buffer {

@@ -250,6 +250,14 @@ void File::start_writeback([[maybe_unused]] uint64_t offset, [[maybe_unused]] si
 #endif
 }
 
+void File::prefetch(uint64_t offset, size_t bytes) const {
+  constexpr size_t kStep = 128 << 10;  // the system may ignore the rest of a longer request
+  if (is_remote()) return;
+  const Descriptor fd(*this);
+  for (size_t done = 0; done < bytes; done += kStep)
+    posix_fadvise(fd.get(), static_cast<off_t>(offset + done), kStep, POSIX_FADV_WILLNEED);
+}
+
 void File::sync() const {
   const Descriptor fd(*this);
   if (fsync(fd.get()) != 0 && errno != EINVAL) fail_errno("sync");

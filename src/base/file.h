@@ -86,6 +86,8 @@ class File {
   void truncate(uint64_t bytes) const;
   // Sends a range on its way to the disk without waiting, so that sync() finds little to do.
   void start_writeback(uint64_t offset, size_t bytes) const;
+  // The other way: has the system read a range ahead of its use.
+  void prefetch(uint64_t offset, size_t bytes) const;
   void sync() const;
   // Takes an exclusive lock that ends with this object. False if it is held and `wait` is not set.
   bool lock(bool wait) const;

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -93,6 +94,38 @@ uint64_t parse_bytes(std::string_view text) {
     fail_usage("\"{}\" is not a size; write it like 500MB, 4.2GB or 8GiB", text);
   }
   return static_cast<uint64_t>(std::round(value));
+}
+
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds);
+  if (whole < 60) return fmt::format("{:.{}f} s", seconds, whole < 10 ? 2 : 0);
+  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
+  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
+}
+
+double parse_duration(std::string_view text) {
+  static const std::map<std::string, double, std::less<>> units{
+      {"s", 1},       {"sec", 1},     {"secs", 1},    {"second", 1},   {"seconds", 1},
+      {"m", 60},      {"min", 60},    {"mins", 60},   {"minute", 60},  {"minutes", 60},
+      {"h", 3600},    {"hr", 3600},   {"hour", 3600}, {"hours", 3600}, {"d", 86400},
+      {"day", 86400}, {"days", 86400}};
+  double seconds = 0;
+  bool is_valid = true;
+  for (std::string_view rest = trim(text); is_valid && !rest.empty();) {
+    double number = 0;
+    const auto [end, error] =
+        std::from_chars(rest.data(), rest.data() + rest.size(), number, std::chars_format::fixed);
+    rest.remove_prefix(end - rest.data());
+    const std::string_view word = rest.substr(0, rest.find_first_of("0123456789."));
+    rest.remove_prefix(word.size());
+    const auto unit = units.find(lower(trim(word)));
+    is_valid = error == std::errc() && number >= 0 && unit != units.end();
+    if (is_valid) seconds += number * unit->second;
+  }
+  if (!is_valid || !(seconds > 0 && seconds < 1e9))
+    fail_usage("\"{}\" is not a length of time; give one with its unit, as in 90s, 10m or 1h30m",
+               text);
+  return seconds;
 }
 
 std::string_view nearest_word(std::string_view word, const std::vector<std::string_view>& known) {

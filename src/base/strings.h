@@ -25,6 +25,12 @@ std::string format_bytes(uint64_t bytes);
 // Reads "5GB", "4.2 GiB", "500M" or "1024". Anything else is a usage error.
 uint64_t parse_bytes(std::string_view text);
 
+// "0.42 s", "3 min 05 s", "2 h 10 min"
+std::string format_duration(double seconds);
+
+// Reads "90s", "10m", "1.5 h" or "1h 30min", as seconds. Anything else is a usage error.
+double parse_duration(std::string_view text);
+
 // The candidate that `word` is most likely a misspelling of, or "" when none is near.
 std::string_view nearest_word(std::string_view word, const std::vector<std::string_view>& known);
 

@@ -49,6 +49,8 @@ class Fitter {
     if (spent(plan_of(smallest_mix())) > limit_) sets_ = std::move(all);
   }
 
+  Plan smallest_plan() { return plan_of(smallest_mix()); }
+
   Plan fit(const Influence& influence, const RunOptions& run) {
     const uint64_t guessed = predict_losses(source_, sets_, influence, run);
     const Mix mix = use_slack(solve());
@@ -231,9 +233,9 @@ class Fitter {
 
 Plan plan_budget(const Source& source, const Request& request, const RunOptions& run,
                  const std::function<void(Plan&)>& lay_out,
-                 const std::function<Influence()>& measure) {
+                 const std::function<Influence(const Plan&)>& measure) {
   Fitter fitter(source, request, lay_out);
-  return fitter.fit(measure ? measure() : Influence(), run);
+  return fitter.fit(measure ? measure(fitter.smallest_plan()) : Influence(), run);
 }
 
 }  // namespace bitpress

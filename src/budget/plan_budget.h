@@ -46,9 +46,9 @@ uint64_t predict_losses(const Source& source, std::span<LayerSet> sets, const In
 
 // The plan whose mix of schemes has the least predicted loss within the request's budget.
 // `lay_out` tells what a plan's folder takes. `measure` may be empty, and is called only once the
-// budget is known to be possible.
+// budget is known to be possible, with a plan of the same layers.
 Plan plan_budget(const Source& source, const Request& request, const RunOptions& run,
                  const std::function<void(Plan&)>& lay_out,
-                 const std::function<Influence()>& measure);
+                 const std::function<Influence(const Plan&)>& measure);
 
 }  // namespace bitpress

@@ -6,47 +6,6 @@
 #include "base/dtype.h"
 
 namespace bitpress {
-namespace {
-
-using kernels::kPanelRows;
-
-constexpr size_t kGramBand = 192;
-
-}  // namespace
-
-void substitute(Device& device, const Floats& factor, const Floats& x, bool back) {
-  const size_t panels = ceil_div(x.rows, kPanelRows);
-  for (size_t i = 0; i < panels; ++i) {
-    const size_t first = (back ? panels - 1 - i : i) * kPanelRows;
-    const size_t rows = std::min(kPanelRows, x.rows - first);
-    const size_t solved = back ? first + rows : 0;
-    const size_t count = back ? x.rows - solved : first;
-    const Floats panel = x.row_range(first, rows);
-    const Factor links = back ? Factor(factor.row_range(first, rows).col_range(solved, count))
-                              : transposed(factor.row_range(0, count).col_range(first, rows));
-    if (count > 0) device.multiply({panel, links, x.row_range(solved, count), true, -1});
-    device.run(
-        kernels::ColumnStrip::count(panel),
-        kernels::Substitute{panel, factor.row_range(first, rows).col_range(first, rows), back});
-  }
-}
-
-void add_upper_gram(Device& device, const Floats& x, const Floats& sum) {
-  for (size_t first = 0; first < x.cols; first += kGramBand) {
-    const Floats right = x.col_range(first, x.cols - first);
-    const size_t rows = std::min(kGramBand, right.cols);
-    device.multiply({sum.row_range(first, rows).col_range(first, right.cols),
-                     transposed(right.col_range(0, rows)), right, true, 1, Precision::Fast});
-  }
-}
-
-void mirror_upper_gram(Device& device, const Floats& sum) {
-  for (size_t first = kGramBand; first < sum.rows; first += kGramBand) {
-    const size_t rows = std::min(kGramBand, sum.rows - first);
-    device.run(rows, kernels::Transpose{sum.row_range(first, rows).col_range(0, first),
-                                        sum.row_range(0, first).col_range(first, rows)});
-  }
-}
 
 float typical(std::vector<float> energies) {
   std::erase_if(energies, [](float energy) { return !(energy > 0); });
@@ -77,6 +36,7 @@ Tensor row_dots(Device& device, const Floats& x, const Floats& y) {
 bool factor_in_place(Device& device, const Floats& matrix) {
   const std::vector<float> before = device.to_host(diagonal_of(matrix));
   if (!device.factor(matrix)) return false;
+  if (!device.computes()) return true;
   return std::ranges::equal(device.to_host(diagonal_of(matrix)), before,
                             [](float pivot, float entry) {
                               return std::isfinite(pivot) && pivot * pivot > 1e-5F * entry;
@@ -86,8 +46,12 @@ bool factor_in_place(Device& device, const Floats& matrix) {
 Tensor damped_factor(Device& device, const Floats& matrix, const Indexes& order, float gain,
                      float floor) {
   Tensor factor = device.like(matrix);
-  device.run(factor.rows,
-             kernels::GatherColumns{factor, take_rows(device, matrix, order), order.data()});
+  constexpr size_t kRowsAtOnce = 256;
+  for (size_t first = 0; first < factor.rows; first += kRowsAtOnce) {
+    const Indexes some{order.words.slice(first, std::min(kRowsAtOnce, factor.rows - first))};
+    device.run(some.size(), kernels::GatherColumns{factor.row_range(first, some.size()),
+                                                   take_rows(device, matrix, some), order.data()});
+  }
   const Floats diagonal = diagonal_of(factor);
   device.run(factor.rows,
              kernels::Combine{diagonal, diagonal, device.filled(factor.rows, 1, floor), gain});

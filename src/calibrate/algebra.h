@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/device.h"
+#include "device/triangular.h"
 
 namespace bitpress {
 
@@ -16,10 +16,6 @@ Tensor take_rows(Device& device, const Floats& x, const Indexes& rows);
 // The dot product of each row of x with that of y, as a column.
 Tensor row_dots(Device& device, const Floats& x, const Floats& y);
 
-// Adds x'x to the upper triangle of `sum`, and a little below it. Mirroring completes the sum.
-void add_upper_gram(Device& device, const Floats& x, const Floats& sum);
-void mirror_upper_gram(Device& device, const Floats& sum);
-
 // Turns the upper triangle of a symmetric matrix into U, where the matrix is U'U. False if it is
 // not positive definite within F32's precision.
 [[nodiscard]] bool factor_in_place(Device& device, const Floats& matrix);
@@ -29,8 +25,6 @@ void mirror_upper_gram(Device& device, const Floats& sum);
 Tensor damped_factor(Device& device, const Floats& matrix, const Indexes& order, float gain,
                      float floor);
 
-// Solves U'y = x in place, or going `back` Uy = x.
-void substitute(Device& device, const Floats& factor, const Floats& x, bool back);
 // Solves U'U y = x in place.
 void solve_in_place(Device& device, const Floats& factor, const Floats& x);
 

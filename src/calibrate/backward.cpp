@@ -16,16 +16,17 @@ namespace {
 
 // For each row, by slices of the head: a slice replaces a draw with its share of the chances so
 // far.
-std::array<std::vector<int32_t>, 2> draw_two_tokens(const Model& model, Ops& ops,
+std::array<std::vector<int32_t>, 2> draw_two_tokens(WeightStore& store, Ops& ops,
                                                     const Tensor& normed, Random random) {
+  const Model& model = store.model();
   Device& device = model.device();
   const std::vector<int32_t> zeros(normed.rows);
   std::array drawn{zeros, zeros};
   std::vector<double> log_totals(normed.rows, -INFINITY);
   for (size_t slice = 0; slice < model.head_slices(); ++slice) {
-    const Tensor logits = apply(ops, model.head(slice), normed).value();
+    const Tensor logits = apply(ops, store.head(slice), normed).value();
     const std::vector<float> shares = add_to_totals(device, logits, log_totals);
-    for (size_t t = 0; t < logits.rows; ++t) {
+    for (size_t t = 0; t < logits.rows && device.computes(); ++t) {
       for (std::vector<int32_t>& tokens : drawn) {
         if (random.uniform() >= shares[t]) continue;
         const int32_t column =
@@ -38,18 +39,45 @@ std::array<std::vector<int32_t>, 2> draw_two_tokens(const Model& model, Ops& ops
 }
 
 // The difference of two drawn tokens' rows of the head has the covariance of the true gradient, but
-// for a factor, and needs no product with the whole softmax.
-Tensor head_gradient(const Model& model, const Tensor& states, uint64_t seed) {
+// for a factor, and needs no product with the whole softmax. A window's first prediction is
+// chaotic, and counts for nothing.
+Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, uint64_t seed) {
+  const Model& model = store.model();
   Device& device = model.device();
   Ops ops(device, Precision::Fast);
   const Var input(states, true);
   const Var normed = model.finish(ops, input);
   const std::array<std::vector<int32_t>, 2> drawn =
-      draw_two_tokens(model, ops, normed.value(), Random(seed));
+      draw_two_tokens(store, ops, normed.value(), Random(seed));
   const Tensor difference = model.head_rows(drawn[0]);
   device.add_to(difference, model.head_rows(drawn[1]), -1);
+  const Floats firsts = difference.reshaped(length * difference.cols).col_range(0, difference.cols);
+  device.run(firsts.rows, kernels::Fill{firsts});
   ops.backward(normed, difference);
   return input.take_gradient();
+}
+
+void go_forward(WeightStore& store, size_t block, const HiddenStates& inputs, HiddenStates& outputs,
+                const std::function<void()>& on_batch) {
+  const Model& model = store.model();
+  Ops ops(model.device(), Precision::Fast);
+  Weights weights = dense_weights(model, block, *store.block_and_prefetch(block, block + 1));
+  for (const std::vector<size_t>& batch : batches_of(inputs.shape())) {
+    const Var x = model.run_block(block, {ops, weights, {batch.size(), inputs.shape().length}},
+                                  inputs.get(batch));
+    outputs.put(batch[0], checked_states(model, block, x.value()));
+    on_batch();
+  }
+}
+
+// The gradients replace the last states.
+void turn_back(WeightStore& store, HiddenStates& states, uint64_t seed,
+               const std::function<void()>& on_batch) {
+  for (const std::vector<size_t>& batch : batches_of(states.shape())) {
+    states.put(batch[0], head_gradient(store, states.get(batch), states.shape().length,
+                                       derive_seed(seed, batch[0])));
+    on_batch();
+  }
 }
 
 }  // namespace
@@ -58,6 +86,7 @@ HiddenStates::Shape measured_part(HiddenStates::Shape shape) {
   constexpr size_t kMostTokens = 16384;
   shape.sequences = std::min(shape.sequences, ceil_div(kMostTokens, shape.length));
   shape.resident = false;
+  shape.remembered = 0;
   return shape;
 }
 
@@ -84,35 +113,50 @@ void forward_and_back(const Model& model, const CalibrationSet& sample, const fs
   std::deque<HiddenStates> states;
   const auto add_states = [&]() -> HiddenStates& {
     const fs::path path = folder / fmt::format("states-{}-{}.f32", getpid(), fmt::ptr(&states));
-    states.emplace_back(device, path, shape, true);
+    states.emplace_front(device, path, shape, true);
     fs::remove(path);
-    return states.back();
+    return states.front();
   };
   sample.embed(add_states());
-  Meter meter(run, "weighing layers", 3 * model.blocks(), "passes");
-  Ops ops(device, Precision::Fast);
-  for (size_t block = 0; block < model.blocks(); ++block) {
-    HiddenStates& outputs = add_states();
-    Weights weights = dense_weights(model, block);
-    for (const std::vector<size_t>& batch : batches_of(shape)) {
-      const Var x = model.run_block(block, {ops, weights, {batch.size(), shape.length}},
-                                    states[block].get(batch));
-      outputs.put(batch[0], checked_states(model, block, x.value()));
-      meter.advance(0);
-    }
+  Meter meter(run, kWeighing, 4 * model.blocks(), "passes");
+  const auto on_batch = [&] { meter.advance(0); };
+  WeightStore store(model);
+  for (size_t block = 0; block + 1 < model.blocks(); ++block) {
+    const HiddenStates& inputs = states.front();
+    go_forward(store, block, inputs, add_states(), on_batch);
     meter.advance(1);
   }
-  HiddenStates& gradients = states.back();  // they replace the last states
-  for (const std::vector<size_t>& batch : batches_of(shape)) {
-    gradients.put(batch[0],
-                  head_gradient(model, gradients.get(batch), derive_seed(seed, batch[0])));
-    meter.advance(0);
+  const fs::path path = folder / fmt::format("gradients-{}-{}.f32", getpid(), fmt::ptr(&states));
+  HiddenStates gradients(device, path, shape, true);
+  fs::remove(path);
+  go_forward(store, model.blocks() - 1, states.front(), gradients, on_batch);
+  turn_back(store, gradients, seed, on_batch);
+  meter.advance(1);
+  for (size_t block = model.blocks(); block-- > 0; states.pop_front()) {
+    store.block_and_prefetch(block, block - 1);
+    step_back({store, block, states.front(), gradients, on_batch});
+    meter.advance(3);
   }
-  for (size_t block = model.blocks(); block-- > 0;) {
-    step_back({block, states[block], gradients, [&] { meter.advance(0); }});
-    states[block].file().truncate(0);
-    meter.advance(2);
-  }
+}
+
+Cost forward_and_back_cost(const CalibrationSet& sample,
+                           const std::function<void(const StepBack&)>& step_back) {
+  const Rehearsal& rehearsal = sample.rehearsal();
+  const auto cost_of = [&](const std::function<void(WeightStore&, HiddenStates&)>& work) {
+    return rehearsal.of([&](const Model& model) {
+      WeightStore store(model);
+      HiddenStates states(model.device(), {}, measured_part(sample.shape()), true);
+      work(store, states);
+    });
+  };
+  Cost cost = rehearsal.of_blocks(rehearsal.model().blocks(), [&](size_t block) {
+    return cost_of([&](WeightStore& store, HiddenStates& states) {
+      go_forward(store, block, states, states, [] {});
+      step_back({store, block, states, states, [] {}});
+    });
+  });
+  return cost.then(cost_of(
+      [](WeightStore& store, HiddenStates& states) { turn_back(store, states, 0, [] {}); }));
 }
 
 }  // namespace bitpress

@@ -4,12 +4,14 @@
 #include <functional>
 
 #include "calibrate/calibration_set.h"
-#include "engine/model.h"
+#include "engine/weight_store.h"
 
 // A backward pass through a whole model, one block at a time. The loss is that on tokens which the
 // model draws itself, so the gradients' covariance is twice the Fisher information.
 
 namespace bitpress {
+
+constexpr std::string_view kWeighing = "weighing layers";  // the stage
 
 // Every block's inputs lie on the disk at once, so not all the text is used.
 HiddenStates::Shape measured_part(HiddenStates::Shape shape);
@@ -20,6 +22,7 @@ struct StepBack {
   void each_batch(Ops& ops, const std::function<Var(const Batch&, const Var& input)>& run,
                   const std::function<void()>& after = {}) const;
 
+  WeightStore& store;
   size_t block;
   const HiddenStates& inputs;
   HiddenStates& gradients;         // of the block's outputs, and afterwards of its inputs
@@ -31,6 +34,9 @@ void forward_and_back(const Model& model, const CalibrationSet& sample,
                       const std::filesystem::path& folder, uint64_t seed, const RunOptions& run,
                       const std::function<void(const StepBack&)>& step_back);
 
+Cost forward_and_back_cost(const CalibrationSet& sample,
+                           const std::function<void(const StepBack&)>& step_back);
+
 // Adds a slice of logits to the logarithm of each row's total. Gives the slice's shares of those.
 std::vector<float> add_to_totals(Device& device, const Floats& logits,
                                  std::span<double> log_totals);
@@ -41,8 +47,8 @@ struct Divergence {
   Tensor gradient;  // for our states
 };
 
-// From both models' states after the last block. Each slice of the head is loaded once.
-Divergence divergence(const Model& model, const Tensor& source_states, const Tensor& our_states);
+// From both models' states after the last block.
+Divergence divergence(WeightStore& store, const Tensor& source_states, const Tensor& our_states);
 
 // How the model's predictions suffer from an error in the outputs of each layer: the sum of g g'
 // over tokens, for the gradient g of the loss on tokens that the model draws itself. It is kept in
@@ -58,6 +64,7 @@ class Sensitivity {
   uint64_t disk_bytes(const HiddenStates::Shape& shape) const;
   // Takes the first sequences of some text through the whole source, and back.
   void measure(const CalibrationSet& sample, uint64_t seed, const RunOptions& run) const;
+  Cost cost(const CalibrationSet& sample) const;
   // [outputs, outputs], or empty for a layer that is not measured.
   Tensor of(size_t block, const std::string& module) const;
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "codecs/cast.h"
 #include "stream/worker.h"
 
@@ -24,20 +25,24 @@ void make_dense(Device& device, Linear& linear, size_t first_row, size_t rows) {
   linear.sparse = {};
 }
 
-Weights dense_weights(const Model& model, size_t block,
+Weights dense_weights(const Model& model, size_t block, Weights& stored,
                       const std::map<std::string, Var>& replaced) {
-  Weights weights = model.weights(block);
-  for (const auto& [module, weight] : replaced) weights.replace(module, weight);
-  for (const auto& [module, outline] : model.outline(block).linears()) {
-    const Layer& layer = outline.matrix->layer;
-    make_dense(model.device(), weights.linear(module, layer.rows, layer.cols), 0, layer.rows);
+  const auto linear_of = [](Weights& weights, const auto& outline) -> Linear& {
+    const Layer& layer = outline.second.matrix->layer;
+    return weights.linear(outline.first, layer.rows, layer.cols);
+  };
+  const auto& outlines = model.outline(block).linears();
+  for (const auto& outline : outlines) {
+    if (!replaced.contains(outline.first))
+      make_dense(model.device(), linear_of(stored, outline), 0, outline.second.matrix->layer.rows);
   }
+  Weights weights = stored;
+  for (const auto& [module, weight] : replaced) weights.replace(module, weight);
   return weights;
 }
 
 float largest_in(Device& device, const Tensor& x) {
-  const std::vector<float> values = device.to_host(x);
-  return max_magnitude(values.data(), values.size());
+  return device.computes() ? max_magnitude(device.on_host(x).data, x.size()) : 0;
 }
 
 const Tensor& checked_states(const Model& model, size_t block, const Tensor& states) {
@@ -48,47 +53,76 @@ const Tensor& checked_states(const Model& model, size_t block, const Tensor& sta
               "that are not finite");
 }
 
-Block::Block(const Model& model, size_t index, const BlockJobs& jobs,
+Block::Block(WeightStore& store, size_t index, const BlockJobs& jobs,
              const HiddenStates& source_inputs, const HiddenStates& our_inputs,
              const HiddenStates& wanted)
-    : model(model),
+    : model(store.model()),
       index(index),
-      source{source_inputs, dense_weights(model, index)},
+      source{source_inputs, dense_weights(model, index, *store.block(index))},
       ours{our_inputs, source.weights},
       wanted(wanted) {
-  for (const auto& [module, job] : jobs) {
-    const Tensor& weight = source.weights.linears().at(module).weight.value();
-    const std::vector<float> values = device().to_host(weight);
-    if (!std::isfinite(max_magnitude(values.data(), values.size()))) fail_not_finite(*job);
-    targets[module] = {job, weight, std::ranges::find(values, 0.0F) != values.end()};
-  }
+  for (const auto& [module, job] : jobs) targets[module] = {job};
 
   std::map<std::shared_ptr<void>, size_t> inputs;
   Var after_attention;
   const auto see = [&](const Pass::LayerInput& seen) {
     const size_t input = inputs.emplace(seen.input.value().owner, inputs.size()).first->second;
-    if (targets.contains(seen.module)) calls.push_back({seen.module, input, !after_attention});
+    if (!targets.contains(seen.module)) return true;
+    places_[seen.module] = calls.size();
+    calls.push_back({seen.module, input});
+    if (!after_attention) attention_calls_ = calls.size();
     return true;
+  };
+  const auto memo = [&](const std::string& key) {
+    return key == Pass::kAfterAttention ? &after_attention : nullptr;
   };
   Ops ops(shape_device());
   Weights outline = model.outline(index);
   model.run_block(index,
-                  {.ops = ops,
-                   .weights = outline,
-                   .batch = {1, 1},
-                   .observer = see,
-                   .after_attention = &after_attention},
+                  {.ops = ops, .weights = outline, .batch = {1, 1}, .observer = see, .memo = memo},
                   shape_device().allocate(1, model.state_width()));
 }
 
-Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, From from,
+std::optional<size_t> Block::place_of(const std::string& key) const {
+  if (key == Pass::kAfterAttention) return attention_calls_;
+  const auto found = places_.find(key);
+  if (!corrects || found == places_.end() || contains("." + key, ".experts.")) return std::nullopt;
+  return found->second;
+}
+
+Var Block::run(Side& side, Ops& ops, std::span<const size_t> sequences, std::optional<Focus> focus,
                Pass::Observer observer) const {
   if (on_batch) on_batch();
-  Pass pass{
-      ops, side.weights, {sequences.size(), wanted.shape().length}, nullptr, std::move(observer)};
-  if (from == From::AfterAttention && wanted.shape().resident)
-    pass.after_attention = &side.after_attention[sequences[0]];
+  const HiddenStates::Shape& shape = wanted.shape();
+  Pass pass{ops, side.weights, {sequences.size(), shape.length}, nullptr, std::move(observer)};
+  if (focus) {
+    pass.first_expert = focus->first_expert;
+    pass.end_expert = focus->end_expert;
+    if (sequences.back() < shape.remembered) {
+      pass.memo = [&, first = focus->first_call](const std::string& key) -> Var* {
+        const std::optional<size_t> place = place_of(key);
+        if (!place) return nullptr;
+        Var& value = side.memos[sequences[0]][key];
+        return !value || *place <= first ? &value : nullptr;
+      };
+    }
+  }
   return model.run_block(index, std::move(pass), side.inputs.get(sequences));
+}
+
+Tensor Block::source_weight(const std::string& module) const {
+  const Linear& linear = source_linear(module);
+  return linear.weight ? linear.weight.value()
+                       : load_rows(device(), *linear.matrix, 0, linear.matrix->layer.rows);
+}
+
+void Block::check(const Tensor& outputs) const {
+  if (!std::isfinite(largest_in(device(), outputs))) {
+    for (const auto& [module, target] : targets) {
+      if (!std::isfinite(largest_in(device(), source_weight(module)))) fail_not_finite(*target.job);
+    }
+  }
+  checked_states(model, index, outputs);
 }
 
 void Block::use(const std::string& module, const Var& weight) {
@@ -96,8 +130,9 @@ void Block::use(const std::string& module, const Var& weight) {
   linear.weight = weight;
   linear.scheme = targets.at(module).job->layer.scheme;
   linear.input_scale = 0;
-  if (std::ranges::find(calls, module, &LayerCall::module)->is_in_attention)
-    ours.after_attention.clear();
+  for (auto& [batch, memo] : ours.memos)
+    std::erase_if(memo,
+                  [&](const auto& entry) { return place_of(entry.first) > places_.at(module); });
 }
 
 void Block::keep(const std::string& module, Fitted fitted) {

@@ -4,12 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "calibrate/backward.h"
 #include "calibrate/hidden_states.h"
-#include "engine/model.h"
+#include "calibrate/input_statistics.h"
+#include "engine/weight_store.h"
 #include "plan/plan.h"
 
 namespace bitpress {
+
+class Sensitivity;
 
 // A weight as a method leaves it.
 struct Fitted {
@@ -20,10 +22,7 @@ struct Fitted {
 // A layer that is to be compressed.
 struct Target {
   const Job* job = nullptr;
-  Tensor source;
-  bool has_zeros = false;  // which may have been pruned, so every method keeps them
-  Tensor energies;         // for a method that runs once: [1, inputs], each one's sum of squares
-  Fitted fitted;           // if this stays empty, the layer is compressed without data
+  Fitted fitted;  // if this stays empty, the layer is compressed without data
   std::string fallback = "no calibration text reached it";
 };
 
@@ -32,8 +31,9 @@ std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape);
 
 // Turns these rows of a slid layer into those of a plain one.
 void make_dense(Device& device, Linear& linear, size_t first_row, size_t rows);
-// All of a block's weights, with slid layers as plain ones, and with some `replaced`.
-Weights dense_weights(const Model& model, size_t block,
+// All of a block's weights, loaded through `stored`, with slid layers as plain ones, and with some
+// `replaced`.
+Weights dense_weights(const Model& model, size_t block, Weights& stored,
                       const std::map<std::string, Var>& replaced = {});
 
 // A block's outputs, or an Error if they are not finite.
@@ -48,29 +48,36 @@ class Block {
   struct Side {
     const HiddenStates& inputs;
     Weights weights;
-    // If memory allows, each batch's residual stream after attention, by the batch's first
-    // sequence.
-    std::map<size_t, Var> after_attention;
+    // As far as memory allows, what Pass::memo keeps of each batch, by its first sequence.
+    std::map<size_t, std::map<std::string, Var>> memos;
   };
 
-  // A run from AfterAttention skips that half where the side has its result, and else saves it. Its
-  // sequences must be one of batches_of(), as the first of them is the key.
-  enum class From { Start, AfterAttention };
+  // The part of the block that a run is for. It may skip what comes before, and remembers what it
+  // passes, so its sequences must be one of batches_of().
+  struct Focus {
+    size_t first_call = SIZE_MAX;
+    size_t first_expert = 0, end_expert = SIZE_MAX;
+  };
 
   // A linear layer as the block reaches it.
   struct LayerCall {
     std::string module;
     size_t input;  // the same number for layers that read the same one
-    bool is_in_attention;
   };
 
   // `jobs` are by module name within the block.
-  Block(const Model& model, size_t index, const BlockJobs& jobs, const HiddenStates& source_inputs,
+  Block(WeightStore& store, size_t index, const BlockJobs& jobs, const HiddenStates& source_inputs,
         const HiddenStates& our_inputs, const HiddenStates& wanted);
 
   Device& device() const { return model.device(); }
-  Var run(Side& side, Ops& ops, std::span<const size_t> sequences, From from = From::Start,
+  Var run(Side& side, Ops& ops, std::span<const size_t> sequences, std::optional<Focus> focus = {},
           Pass::Observer observer = {}) const;
+  const Linear& source_linear(const std::string& module) const {
+    return source.weights.linears().at(module);
+  }
+  Tensor source_weight(const std::string& module) const;  // as F32, which may be a new copy
+  // Fails, naming the weight that is to blame if there is one, unless these outputs are finite.
+  void check(const Tensor& outputs) const;
   // From now on, our side multiplies by this.
   void use(const std::string& module, const Var& weight);
   void keep(const std::string& module, Fitted fitted);
@@ -80,9 +87,18 @@ class Block {
   Side source, ours;
   const HiddenStates& wanted;  // the source's outputs
   std::map<std::string, Target> targets;
-  std::vector<LayerCall> calls;  // of the targets
+  std::vector<LayerCall> calls;               // of the targets
+  std::map<size_t, InputStatistics> moments;  // by input, for a method that runs once
+  bool corrects = false;  // as the method does: it then remembers more than attention's result
   const Sensitivity* sensitivity = nullptr;
   std::function<void()> on_batch;  // may throw, to stop the work
+
+ private:
+  // The first call that depends on nothing before a key of the memo; none for other keys.
+  std::optional<size_t> place_of(const std::string& key) const;
+
+  size_t attention_calls_ = 0;
+  std::map<std::string, size_t> places_;  // of the calls
 };
 
 }  // namespace bitpress

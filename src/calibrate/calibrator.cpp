@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "calibrate/algebra.h"
 #include "calibrate/statistics.h"
 
 namespace bitpress {
@@ -20,16 +21,31 @@ fs::path states_file(const fs::path& folder, std::string_view side, size_t block
 }
 
 void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
-             const Pass::Observer& observer = {}) {
+             std::optional<Block::Focus> focus, const Pass::Observer& observer = {}) {
   Ops ops(block.device(), Precision::Fast);
   for (const std::vector<size_t>& batch : batches_of(outputs.shape())) {
-    const Var states = block.run(side, ops, batch, Block::From::AfterAttention, observer);
-    outputs.put(batch[0], checked_states(block.model, block.index, states.value()));
+    const Var states = block.run(side, ops, batch, focus, observer);
+    block.check(states.value());
+    outputs.put(batch[0], states.value());
   }
-  outputs.file().sync();
+}
+
+Json read_progress(const fs::path& scratch) {
+  const fs::path record = scratch / kProgressFile;
+  return Json::parse(fs::exists(record) ? read_file(record) : "", nullptr, false);
+}
+
+// States that lie in memory go to the disk only so often that this takes a small part of the time.
+bool is_time_to_save(const HiddenStates::Shape& shape, const Stopwatch& since_last) {
+  constexpr uint64_t kAlways = 1 << 20;
+  constexpr double kBytesPerSecond = 1e6;
+  const uint64_t bytes = shape.sequences * shape.sequence_bytes();
+  return !shape.resident || bytes <= kAlways || since_last.seconds() >= bytes / kBytesPerSecond;
 }
 
 }  // namespace
+
+Json saved_timing(const fs::path& scratch) { return member(read_progress(scratch), "timed"); }
 
 Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
     : plan_(plan),
@@ -38,18 +54,21 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       run_(run),
       device_(open_device(run)),
       model_(*plan.source, *device_),
-      sample_(model_, settings_, method_.footprint, run),
+      rehearsal_(model_, run, true),
+      sample_(rehearsal_, settings_, run),
       shape_(sample_.shape()),
       layers_(model_.blocks()),
       cache_scales_(model_.blocks()) {
-  if (shape_.sequences < sample_.sequences_asked_for() &&
-      (settings_.samples || !(settings_.is_builtin || method_.runs_once))) {
+  const bool is_users = settings_.text == Calibration::Text::File && settings_.usual_tokens == 0;
+  if (shape_.sequences < sample_.sequences_asked_for() && (settings_.samples || is_users)) {
     warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
                           settings_.text_name(), count_of(shape_.sequences, "sample"),
                           shape_.length, sample_.sequences_asked_for()));
   }
   assign_jobs();
-  if (method_.final_stage != nullptr) final_stage_ = method_.final_stage(model_, layers_, sample_);
+  if (method_.final_stage != nullptr)
+    final_stage_ = method_.final_stage(model_, layers_, sample_, settings_.seed);
+  make_forecast();
 }
 
 void Calibrator::assign_jobs() {
@@ -79,6 +98,19 @@ void Calibrator::assign_jobs() {
       next = waiting.erase(next);
     }
   }
+  for (const auto& [name, job] : waiting) {
+    const bool is_head = model_.has_head() &&
+                         job->source.weight == model_.head_matrix().view.weight &&
+                         !job->source.transposed;
+    // A tied embedding is the head, unless the output gives that a copy of its own.
+    if (is_head && method_.fit_head != nullptr &&
+        (head_ == nullptr || name.ends_with("lm_head.weight")))
+      head_ = job;
+  }
+  if (head_ != nullptr) {
+    blocks_ = model_.blocks();
+    waiting.erase(head_->layer.name);
+  }
   outside_ = waiting.size();
   if (blocks_ > 0) return;
   fail_file(
@@ -87,13 +119,14 @@ void Calibrator::assign_jobs() {
       kOutside);
 }
 
-std::optional<Sensitivity> Calibrator::sensitivity(const fs::path& scratch) const {
+std::optional<Sensitivity> Calibrator::sensitivity(const Model& model,
+                                                   const fs::path& scratch) const {
   if (method_.needs != Method::Needs::ModelGradients || !model_.has_head()) return std::nullopt;
-  return Sensitivity(model_, scratch / "sensitivity");
+  return Sensitivity(model, scratch / "sensitivity");
 }
 
 uint64_t Calibrator::scratch_bytes() const {
-  const std::optional<Sensitivity> weighed = sensitivity({});
+  const std::optional<Sensitivity> weighed = sensitivity(model_, {});
   return (method_.runs_once ? 2 : 4) * shape_.sequences * shape_.sequence_bytes() +
          (weighed ? weighed->disk_bytes(shape_) : 0) +
          (final_stage_ ? final_stage_->disk_bytes() : 0);
@@ -140,85 +173,153 @@ std::vector<Fallback> Calibrator::planned_fallbacks() const {
   return fallbacks;
 }
 
-void Calibrator::start(const fs::path& scratch) const {
+Calibrator::States Calibrator::start(const fs::path& scratch) const {
   fs::remove_all(scratch);
   fs::create_directories(scratch);
-  HiddenStates states(*device_, states_file(scratch, "", 0), shape_, true);
-  sample_.embed(states);
-  states.file().sync();
-  if (const auto weighed = sensitivity(scratch)) weighed->measure(sample_, settings_.seed, run_);
-  if (final_stage_) final_stage_->start(scratch, settings_.seed, run_);
+  sample_.windows();
+  if (const auto weighed = sensitivity(model_, scratch))
+    weighed->measure(sample_, settings_.seed, run_);
+  if (final_stage_) final_stage_->start(scratch, run_);
+  const auto states =
+      std::make_shared<HiddenStates>(*device_, states_file(scratch, "", 0), shape_, true);
+  sample_.embed(*states);
+  return {states, states};
 }
 
-void Calibrator::do_block(size_t index, const PartialOutput& output,
-                          const std::function<void()>& on_batch, Counts& fallbacks) const {
-  const auto states = [&](std::string_view side, size_t block) {
-    return HiddenStates(*device_, states_file(output.scratch, side, block), shape_, block > index);
+Calibrator::States Calibrator::saved_states(const fs::path& scratch, size_t step) const {
+  if (step >= steps()) return {};
+  const auto read = [&](std::string_view side) {
+    return std::make_shared<HiddenStates>(*device_, states_file(scratch, side, step), shape_,
+                                          false);
   };
-  const HiddenStates source_inputs = states("source", index);
-  const bool runs_ours = method_.needs_data() && !method_.runs_once;
-  const HiddenStates our_inputs = states(runs_ours ? "ours" : "source", index);
-  HiddenStates wanted = states("source", index + 1);
-  Block block(model_, index, layers_[index], source_inputs, our_inputs, wanted);
-  block.on_batch = on_batch;
-  const std::optional<Sensitivity> weighed = sensitivity(output.scratch);
+  const std::shared_ptr<HiddenStates> source = read("source");
+  return {source, runs_ours() ? read("ours") : source};
+}
+
+Calibrator::States Calibrator::do_step(size_t step, const States& inputs,
+                                       const Setting& setting) const {
+  if (step < blocks_) return do_block(step, inputs, setting);
+  do_head(*inputs.ours, setting);
+  return {};
+}
+
+Calibrator::States Calibrator::do_block(size_t index, const States& inputs,
+                                        const Setting& setting) const {
+  const Model& model = setting.store.model();
+  Device& device = model.device();
+  const PartialOutput& output = setting.output;
+  const auto outputs_of = [&](std::string_view side) {
+    return std::make_shared<HiddenStates>(device, states_file(output.scratch, side, index + 1),
+                                          inputs.source->shape(), true);
+  };
+  const std::shared_ptr<HiddenStates> wanted = outputs_of("source");
+  setting.store.block_and_prefetch(index, index + 1);
+  Block block(setting.store, index, layers_[index], *inputs.source, *inputs.ours, *wanted);
+  block.on_batch = setting.on_batch;
+  block.corrects = method_.corrects;
+  const std::optional<Sensitivity> weighed = sensitivity(model, output.scratch);
   if (weighed) block.sensitivity = &*weighed;
 
   std::map<std::string, float> largest;
-  run_all(block, block.source, wanted, [&](const Pass::LayerInput& seen) {
+  const auto observe = [&](const Pass::LayerInput& seen) {
     if (cache_scales_[index].contains(seen.module))
-      largest[seen.module] =
-          std::max(largest[seen.module], largest_in(*device_, seen.input.value()));
-    if (method_.runs_once) add_energies(block, seen);
+      largest[seen.module] = std::max(largest[seen.module], largest_in(device, seen.input.value()));
+    if (method_.runs_once) add_moments(block, seen);
     return true;
-  });
+  };
+  run_all(block, block.source, *wanted,
+          method_.corrects ? std::optional(Block::Focus()) : std::nullopt, observe);
 
   for (const auto& [name, job] : cache_scales_[index])
     output.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
-  if (!method_.needs_data()) return;
+  if (!method_.needs_data()) return {wanted, wanted};
 
-  if (!block.targets.empty()) method_.fit(block, settings_);
-  if (final_stage_) final_stage_->keep(block, output.scratch);
+  if (!block.targets.empty()) method_.fit(block, setting.settings);
+  if (final_stage_ && device.computes()) final_stage_->keep(block, output.scratch);
   for (auto& [module, target] : block.targets) {
     Fitted& fitted = target.fitted;
+    device.charge(Device::HostWork::Disk, target.job->fields[0].bytes() / sizeof(float));
+    if (!device.computes()) continue;
     if (fitted.codes.rows > 0) {
       output.write(*target.job, {.tile = std::move(fitted.codes)});
     } else if (fitted.values) {
-      output.write(*target.job, {.values = device_->to_host(fitted.values)});
+      output.write(*target.job, {.values = device.to_host(fitted.values)});
     } else {
-      ++fallbacks[target.fallback];
+      ++setting.fallbacks[target.fallback];
     }
   }
-  if (index + 1 == blocks_ || !runs_ours) return;
-  HiddenStates our_outputs = states("ours", index + 1);
-  run_all(block, block.ours, our_outputs);
+  if (index + 1 == steps() || !runs_ours()) return {wanted, wanted};
+  const std::shared_ptr<HiddenStates> ours = outputs_of("ours");
+  run_all(block, block.ours, *ours, Block::Focus());
+  return {wanted, ours};
+}
+
+void Calibrator::do_head(const HiddenStates& inputs, const Setting& setting) const {
+  const Model& model = setting.store.model();
+  Device& device = model.device();
+  InputStatistics statistics;
+  for (const std::vector<size_t>& batch : batches_of(inputs.shape())) {
+    setting.on_batch();
+    Ops ops(device);
+    statistics.add(device, model.finish(ops, inputs.get(batch)).value(),
+                   method_.runs_once ? Statistics::Moments : Statistics::Gram);
+  }
+  mirror_upper_gram(device, statistics.gram);
+  const RowsFit fit = method_.fit_head(device, *head_, statistics);
+  if (!fit) {
+    ++setting.fallbacks["its inputs' statistics are of no use"];
+    return;
+  }
+  const Layer& layer = head_->layer;
+  Tile codes;
+  codes.reset(*layer.scheme, layer.rows, layer.cols);
+  for (size_t first = 0; first < layer.rows; first += Model::kHeadSlice) {
+    setting.on_batch();
+    const Tile slice = fit(load_rows(device, model.head_matrix(), first,
+                                     std::min(Model::kHeadSlice, layer.rows - first)));
+    if (device.computes()) codes.copy_rows(slice, 0, slice.rows, first);
+  }
+  setting.output.write(*head_, {.tile = std::move(codes)});
 }
 
 std::vector<Fallback> Calibrator::run(const PartialOutput& output) {
-  const fs::path record = output.scratch / kProgressFile;
   size_t done = 0;
   Counts counts;
-  const Json progress = Json::parse(fs::exists(record) ? read_file(record) : "", nullptr, false);
+  const Json progress = read_progress(output.scratch);
   if (progress.is_object()) {
     done = int_member(progress, "blocks").value_or(0);
     for (const auto& item : member(progress, "fallbacks").items())
       counts[item.key()] = item.value();
-  } else {
-    start(output.scratch);
   }
+  States states = done > 0 ? saved_states(output.scratch, done) : start(output.scratch);
 
-  Meter meter(run_, "calibrating", blocks_, "blocks", done);
-  for (size_t index = done; index < blocks_; ++index) {
-    do_block(
-        index, output, [&] { meter.advance(0); }, counts);
-    output.sync();
-    replace_file(record, Json{{"blocks", index + 1}, {"fallbacks", counts}}.dump());
-    File(output.scratch, File::Mode::Read).sync();
-    for (const std::string_view side : {"source", "ours"})
-      fs::remove(states_file(output.scratch, side, index));
+  Meter meter(run_, kCalibrating, steps(), "blocks", done);
+  WeightStore store(model_);
+  const Setting setting{store, settings_, output, [&] { meter.advance(0); }, counts};
+  Stopwatch since_saving;
+  for (size_t step = done; step < steps(); ++step) {
+    states = do_step(step, states, setting);
+    if (const bool is_last = step + 1 == steps();
+        is_last || is_time_to_save(shape_, since_saving)) {
+      if (!is_last) {
+        states.source->save();
+        states.ours->save();
+      }
+      output.sync();
+      replace_file(
+          output.scratch / kProgressFile,
+          Json{{"blocks", step + 1}, {"fallbacks", counts}, {"timed", settings_.timed}}.dump());
+      File(output.scratch, File::Mode::Read).sync();
+      for (const std::string_view side : {"source", "ours"})
+        fs::remove(states_file(output.scratch, side, done));
+      done = step + 1;
+      since_saving = {};
+    }
     meter.advance(1);
   }
+  states = {};
   if (final_stage_) final_stage_->run(output, run_);
+  device_->release_idle_memory();
   std::vector<Fallback> fallbacks;
   for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
   return fallbacks;

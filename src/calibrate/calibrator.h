@@ -3,6 +3,8 @@
 #include <map>
 #include <memory>
 
+#include "base/forecast.h"
+#include "calibrate/backward.h"
 #include "calibrate/block.h"
 #include "calibrate/calibration_set.h"
 #include "stream/execute.h"
@@ -17,21 +19,29 @@ class FinalStage {
 
   virtual std::string_view activity() const = 0;
   virtual uint64_t disk_bytes() const = 0;
+  virtual Cost start_cost() const = 0;  // which is that of writing text
+  virtual Cost run_cost() const = 0;
 
   // In this order. run() goes on from the last state that an earlier run saved.
-  virtual void start(const std::filesystem::path& folder, uint64_t seed,
-                     const RunOptions& run) const = 0;
+  virtual void start(const std::filesystem::path& folder, const RunOptions& run) const = 0;
   virtual void keep(const Block& block, const std::filesystem::path& folder) const = 0;
   virtual void run(const PartialOutput& output, const RunOptions& run) const = 0;
 };
+
+constexpr std::string_view kCalibrating = "calibrating";  // the stage
+
+// What --time chose for the interrupted run whose scratch folder this is; null if there is none.
+Json saved_timing(const std::filesystem::path& scratch);
 
 // Takes calibration text through the source and the compressed model, a block at a time, and lets
 // the plan's method make each block's layers.
 class Calibrator {
  public:
-  // Checks the model and the text, and does no other work.
+  // Checks the model, the text and the memory, and does no other work.
   Calibrator(const Plan& plan, const RunOptions& run);
 
+  const Forecast& forecast() const { return forecast_; }
+  const HiddenStates::Shape& shape() const { return shape_; }
   // The disk that the hidden states need beside the output.
   uint64_t scratch_bytes() const;
   std::string description() const;
@@ -43,12 +53,38 @@ class Calibrator {
  private:
   using Counts = std::map<std::string, uint64_t>;
 
+  // What both models give a block. Until they differ, that is one object.
+  struct States {
+    std::shared_ptr<HiddenStates> source, ours;
+  };
+  // What a block's work is done with, which a rehearsal replaces.
+  struct Setting {
+    WeightStore& store;
+    const Calibration& settings;
+    const PartialOutput& output;
+    std::function<void()> on_batch;
+    Counts& fallbacks;
+  };
+
   void assign_jobs();
+  bool runs_ours() const { return method_.needs_data() && !method_.runs_once; }
+  size_t steps() const { return blocks_ + (head_ != nullptr ? 1 : 0); }
   // Nothing unless the method uses it.
-  std::optional<Sensitivity> sensitivity(const std::filesystem::path& scratch) const;
-  void start(const std::filesystem::path& scratch) const;
-  void do_block(size_t index, const PartialOutput& output, const std::function<void()>& on_batch,
-                Counts& fallbacks) const;
+  std::optional<Sensitivity> sensitivity(const Model& model,
+                                         const std::filesystem::path& scratch) const;
+  States start(const std::filesystem::path& scratch) const;
+  States saved_states(const std::filesystem::path& scratch, size_t step) const;
+  // A step is a block, or last the head.
+  States do_step(size_t step, const States& inputs, const Setting& setting) const;
+  States do_block(size_t index, const States& inputs, const Setting& setting) const;
+  void do_head(const HiddenStates& inputs, const Setting& setting) const;
+
+  // These are in calibrator_costs.cpp.
+  Cost cost_of_steps(const HiddenStates::Shape& shape) const;
+  uint64_t host_bytes() const;
+  void use_spare_memory(uint64_t spare);
+  void make_forecast();
+
   Fallback fallback(const std::string& reason, uint64_t count) const;
 
   const Plan& plan_;
@@ -57,10 +93,13 @@ class Calibrator {
   const RunOptions& run_;
   std::unique_ptr<Device> device_;
   Model model_;
+  Rehearsal rehearsal_;
   CalibrationSet sample_;
   HiddenStates::Shape shape_;
   std::vector<BlockJobs> layers_, cache_scales_;  // of each block
+  const Job* head_ = nullptr;                     // or the embedding that serves as one
   std::unique_ptr<FinalStage> final_stage_;
+  Forecast forecast_;
   size_t blocks_ = 0;     // up to the last with work
   uint64_t outside_ = 0;  // jobs that no block can do
 };

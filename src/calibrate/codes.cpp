@@ -1,6 +1,7 @@
 #include "calibrate/codes.h"
 
 #include <cmath>
+#include <mutex>
 
 #include "codecs/cast.h"
 #include "stream/worker.h"
@@ -8,25 +9,37 @@
 namespace bitpress {
 
 Tile fit_codes(Device& device, const Job& job, const Tensor& weights, const FitOptions& options) {
-  const std::vector<float> values = device.to_host(weights);
-  const size_t step = tile_rows_of(job.layer);
-  std::vector<Tile> tiles(ceil_div(weights.rows, step));
-  device.threads().run(tiles.size(), [&](size_t i, size_t /*worker*/) {
-    const Rows rows{&values[i * step * weights.cols], DType::F32,
-                    std::min(step, weights.rows - i * step), weights.cols,
-                    weights.cols * sizeof(float)};
-    round_or_fail(job, rows, options, tiles[i]);
-  });
   Tile all;
   all.reset(*job.layer.scheme, weights.rows, weights.cols);
-  for (size_t i = 0; i < tiles.size(); ++i) all.copy_rows(tiles[i], 0, tiles[i].rows, i * step);
+  if (!device.computes()) {
+    device.charge(
+        options.effort == Effort::Plain ? Device::HostWork::Copy : Device::HostWork::Search,
+        weights.size());
+    return all;
+  }
+  const Tensor values = device.on_host(weights);
+  const size_t step = tile_rows_of(job.layer);
+  std::vector<Tile> tiles(device.threads().size());
+  std::mutex mutex;  // the first copy may size some of the tile's fields
+  device.threads().run(ceil_div(weights.rows, step), [&](size_t i, size_t worker) {
+    const Rows rows{values[i * step], DType::F32, std::min(step, weights.rows - i * step),
+                    weights.cols, weights.cols * sizeof(float)};
+    round_or_fail(job, rows, options, tiles[worker]);
+    const std::lock_guard lock(mutex);
+    all.copy_rows(tiles[worker], 0, rows.rows, i * step);
+  });
   return all;
 }
 
 Fitted decoded(Device& device, Tile codes) {
-  std::vector<float> values(codes.rows * codes.cols);
-  for (size_t r = 0; r < codes.rows; ++r) decode_row(codes, r, &values[r * codes.cols]);
-  return {device.from_host(values, codes.cols), std::move(codes)};
+  const Tensor values = device.allocate(codes.rows, codes.cols);
+  device.write_on_host(values, [&](const Floats& to) {
+    device.threads().run(ceil_div(to.rows, kTileRows), [&](size_t i, size_t /*worker*/) {
+      for (size_t r = i * kTileRows; r < std::min(to.rows, (i + 1) * kTileRows); ++r)
+        decode_row(codes, r, to[r]);
+    });
+  });
+  return {values, std::move(codes)};
 }
 
 DeviceCodes DeviceCodes::upload(Device& device, const Job& job, const Tile& tile) {
@@ -40,6 +53,7 @@ Tile DeviceCodes::download(Device& device) const {
   Tile tile;
   tile.reset(*job->layer.scheme, job->layer.rows, job->layer.cols);
   device.download(codes, tile.row(0));
+  if (!device.computes()) return tile;
   device.download(scales, tile.scales.data());
   std::ranges::copy(device.to_host(zeros), tile.zeros.data());
   if (!std::isfinite(max_magnitude(tile.scales.data(), tile.scales.size()))) fail_not_finite(*job);

@@ -15,6 +15,7 @@ Fitted decoded(Device& device, Tile codes);
 // A parameter of each group of a tile: [rows, groups]. One that the tile lacks is zero.
 template <class Values>
 Tensor upload_groups(Device& device, const Tile& tile, const Values& values) {
+  if (!device.computes()) return device.allocate(tile.rows, tile.groups);
   std::vector<float> floats(values.data(), values.data() + values.size());
   floats.resize(tile.rows * tile.groups);
   return device.from_host(floats, tile.groups);

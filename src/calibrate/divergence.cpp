@@ -12,8 +12,9 @@
 namespace bitpress {
 namespace {
 
-Linear dense_head(const Model& model, size_t slice) {
-  Linear head = model.head(slice);
+Linear dense_head(WeightStore& store, size_t slice) {
+  const Model& model = store.model();
+  Linear head = store.head(slice);
   const size_t first = slice * Model::kHeadSlice;
   make_dense(model.device(), head, first, std::min(Model::kHeadSlice, model.vocabulary() - first));
   head.scheme.reset();
@@ -51,7 +52,8 @@ std::vector<float> add_to_totals(Device& device, const Floats& logits,
   return shares;
 }
 
-Divergence divergence(const Model& model, const Tensor& source_states, const Tensor& our_states) {
+Divergence divergence(WeightStore& store, const Tensor& source_states, const Tensor& our_states) {
+  const Model& model = store.model();
   Device& device = model.device();
   const size_t tokens = our_states.rows;
   Ops ops(device, Precision::Fast);
@@ -61,7 +63,7 @@ Divergence divergence(const Model& model, const Tensor& source_states, const Ten
   std::vector<double> our_totals(tokens, -INFINITY);
   std::vector<double> their_totals = our_totals;
   for (size_t slice = 0; slice < model.head_slices(); ++slice) {
-    const Linear head = dense_head(model, slice);
+    const Linear head = dense_head(store, slice);
     add_to_totals(device, apply(ops, head, normed.value()).value(), our_totals);
     add_to_totals(device, apply(ops, head, theirs).value(), their_totals);
   }
@@ -71,7 +73,7 @@ Divergence divergence(const Model& model, const Tensor& source_states, const Ten
   Ops head_ops(device, Precision::Fast);
   const Var ours(normed.value(), true);
   for (size_t slice = 0; slice < model.head_slices(); ++slice) {
-    const Linear head = dense_head(model, slice);
+    const Linear head = dense_head(store, slice);
     const Var logits = apply(head_ops, head, ours);
     const Tensor lead = apply(head_ops, head, theirs).value();
     const Tensor wanted = chances_of(device, lead, their_totals);

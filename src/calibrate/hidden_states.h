@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,9 +11,9 @@ namespace bitpress {
 // A device's tensors in scratch files, as bare floats.
 
 inline void read_tensor(Device& device, const File& file, uint64_t offset, const Floats& to) {
-  std::vector<float> values(to.rows * to.cols);
-  file.read(offset, values.data(), values.size() * sizeof(float));
-  device.upload(values.data(), to);
+  device.write_on_host(to, [&](const Floats& host) {
+    file.read(offset, host.data, host.rows * host.cols * sizeof(float));
+  });
 }
 
 inline Tensor read_tensor(Device& device, const File& file, uint64_t offset, size_t rows,
@@ -22,13 +23,12 @@ inline Tensor read_tensor(Device& device, const File& file, uint64_t offset, siz
   return tensor;
 }
 
-inline void write_tensor(Device& device, const File& file, uint64_t offset, const Floats& from) {
-  const std::vector<float> values = device.to_host(from);
-  file.write(offset, values.data(), values.size() * sizeof(float));
+inline void write_tensor(Device& device, const File& file, uint64_t offset, const Tensor& from) {
+  file.write(offset, device.on_host(from).data, from.size() * sizeof(float));
 }
 
-// What the calibration text has become between two blocks. It is kept in a file, which lets a run
-// resume, and also on the device if there is room.
+// What the calibration text has become between two blocks. It lies on the device if there is room,
+// and else in a file, from which a run can also resume. A rehearsal touches no file.
 class HiddenStates {
  public:
   struct Shape {
@@ -36,25 +36,26 @@ class HiddenStates {
     size_t length = 0;
     size_t hidden = 0;
     bool resident = false;
+    size_t remembered = 0;  // for how many sequences a block may keep what is inside it
 
     uint64_t sequence_bytes() const { return length * hidden * sizeof(float); }
-    // Each side of a block has its inputs, its states after attention, and its outputs.
-    uint64_t working_bytes() const { return 6 * sequences * sequence_bytes(); }
   };
 
   // A file that exists is read, unless the states are `fresh` and yet to be put.
-  HiddenStates(Device& device, const std::filesystem::path& path, const Shape& shape, bool fresh);
+  HiddenStates(Device& device, std::filesystem::path path, const Shape& shape, bool fresh);
 
   const Shape& shape() const { return shape_; }
-  const File& file() const { return file_; }
+
   // A row for each token.
   Tensor get(std::span<const size_t> sequences) const;
   void put(size_t first_sequence, const Tensor& states);
+  void save();  // to the file, and the disk
 
  private:
   Device& device_;
   Shape shape_;
-  File file_;
+  std::filesystem::path path_;
+  std::optional<File> file_;
   Tensor resident_;
 };
 

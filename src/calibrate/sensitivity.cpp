@@ -50,11 +50,12 @@ uint64_t Sensitivity::disk_bytes(const HiddenStates::Shape& shape) const {
 
 void Sensitivity::go_back(const StepBack& step) const {
   const size_t block = step.block;
-  Device& device = model_.device();
+  const Model& model = step.store.model();
+  Device& device = model.device();
   std::map<std::string, Tensor> sums;
   for (const auto& [module, outputs] : measured_in(block))
     sums[module] = device.filled(outputs, outputs);
-  Weights weights = dense_weights(model_, block);
+  Weights weights = dense_weights(model, block, *step.store.block(block));
   Ops ops(device, Precision::Fast);
   const auto tap = [&](const std::string& module, const Var& output) {
     if (!sums.contains(module)) return output;
@@ -66,13 +67,14 @@ void Sensitivity::go_back(const StepBack& step) const {
   };
   step.each_batch(ops, [&](const Batch& batch, const Var& input) {
     const Pass pass{.ops = ops, .weights = weights, .batch = batch, .tap = tap};
-    return tap(kBlockOutput, model_.run_block(block, pass, input));
+    return tap(kBlockOutput, model.run_block(block, pass, input));
   });
   for (const auto& [module, sum] : sums) {
     mirror_upper_gram(device, sum);
-    const std::vector<float> values = device.to_host(sum);
-    write_file(file(block, module),
-               {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+    device.charge(Device::HostWork::Disk, sum.size());
+    if (device.computes())
+      write_file(file(block, module), {reinterpret_cast<const char*>(device.on_host(sum).data),
+                                       sum.size() * sizeof(float)});
   }
 }
 
@@ -84,10 +86,15 @@ void Sensitivity::measure(const CalibrationSet& sample, uint64_t seed,
   File(folder_, File::Mode::Read).sync();
 }
 
+Cost Sensitivity::cost(const CalibrationSet& sample) const {
+  return forward_and_back_cost(sample, [this](const StepBack& step) { go_back(step); });
+}
+
 Tensor Sensitivity::of(size_t block, const std::string& module) const {
   const std::map<std::string, size_t> outputs = measured_in(block);
   if (!outputs.contains(module)) return {};
   const size_t size = outputs.at(module);
+  if (!model_.device().computes()) return model_.device().filled(size, size);
   return read_tensor(model_.device(), File(file(block, module), File::Mode::Read), 0, size, size);
 }
 

@@ -1,30 +1,50 @@
 #include "calibrate/statistics.h"
 
 #include <algorithm>
+#include <charconv>
 
-#include "base/strings.h"
+#include "base/knob.h"
 #include "calibrate/algebra.h"
 
 namespace bitpress {
 namespace {
 
+// Of the experts' Gram matrices at once. A layer of 128 experts may have gigabytes of them.
+constexpr uint64_t kMostExpertBytes = 128 << 20;
+
+// Nothing for a module that is no expert's.
+std::optional<size_t> expert_number(const std::string& module) {
+  constexpr std::string_view kBefore = ".experts.";
+  const std::string name = "." + module;
+  const size_t at = name.find(kBefore);
+  if (at == std::string::npos) return std::nullopt;
+  size_t number = 0;
+  std::from_chars(&name[at + kBefore.size()], name.data() + name.size(), number);
+  return number;
+}
+
 // One input's statistics while their sums grow.
 class Accumulator {
  public:
-  Accumulator(Block& block, Statistics wanted, const Block::LayerCall& call)
+  Accumulator(Block& block, Statistics wanted, size_t call)
       : block_(&block),
         wanted_(wanted),
-        sums_{{call.module}},
-        is_in_attention_(call.is_in_attention) {
-    if (is_expert() && wanted == Statistics::CrossTerms) wanted_ = Statistics::Gram;
+        call_(call),
+        sums_{{block.calls[call].module}},
+        expert_(expert_number(first_module())) {
+    if (expert_ && wanted == Statistics::CrossTerms) wanted_ = Statistics::Gram;
   }
 
   void add_module(const std::string& module) { sums_.modules.push_back(module); }
   const std::string& first_module() const { return sums_.modules[0]; }
-  bool is_expert() const { return contains("." + first_module(), ".experts."); }
+  size_t call() const { return call_; }
+  const std::optional<size_t>& expert() const { return expert_; }
   bool wants_source() const { return wanted_ == Statistics::CrossTerms; }
-  bool is_in_attention() const { return is_in_attention_; }
   bool is_reached() const { return sums_.tokens != 0; }
+  uint64_t bytes() const {
+    const size_t inputs = block_->targets.at(first_module()).job->layer.cols;
+    return (wanted_ == Statistics::Moments ? 2 : inputs) * inputs * sizeof(float);
+  }
 
   void see_source(const Pass::LayerInput& seen) {
     source_input_ = seen.input.value();
@@ -32,129 +52,128 @@ class Accumulator {
   }
 
   void see_ours(const Pass::LayerInput& seen) {
-    Device& device = block_->device();
     const Tensor& x = seen.input.value();
-    sums_.tokens += x.rows;
-    if (wanted_ == Statistics::Squares) {
-      const Tensor squares = device.like(x);
-      device.run(x.rows, kernels::Multiply{squares, x, x});
-      return add_product(sums_.squares, device.filled(x.rows, 1, 1), squares);
-    }
-    if (!sums_.gram) sums_.gram = device.filled(x.cols, x.cols);
-    add_upper_gram(device, x, sums_.gram);
-    if (wants_source()) add_cross_terms(x, seen.residual.value());
+    const Tensor factors =
+        sums_.add(block_->device(), x, wanted_, expert_ ? 0 : block_->wanted.shape().length);
+    if (wants_source()) add_cross_term(x, factors, seen.residual.value());
   }
 
   // Gives up the sums.
   InputStatistics finish() {
-    Device& device = block_->device();
-    mirror_upper_gram(device, sums_.gram);
-    for (size_t i = 0; input_cross_term_ && i < sums_.modules.size(); ++i) {
-      const Tensor& weight = block_->targets.at(sums_.modules[i]).source;
-      const Tensor& cross_term =
-          sums_.cross_terms.emplace_back(device.allocate(weight.cols, weight.rows));
-      device.multiply({cross_term, input_cross_term_, transposed(weight)});
-    }
-    input_cross_term_ = {};
+    mirror_upper_gram(block_->device(), sums_.gram);
     return std::exchange(sums_, {});
   }
 
  private:
-  void add_product(Tensor& sum, const Floats& a, const Floats& b) const {
-    if (!sum) sum = block_->device().filled(a.cols, b.cols);
-    block_->device().multiply({sum, transposed(a), b, true, 1, Precision::Fast});
-  }
-
   // A layer that adds to the residual stream can also make up for what that stream lacks.
-  void add_cross_terms(const Tensor& x, const Tensor& residual) {
+  void add_cross_term(const Tensor& x, const Tensor& factors, const Tensor& residual) {
     Device& device = block_->device();
     const auto lack = [&](Tensor& source, const Tensor& ours) {
       Tensor gap = device.like(ours);
       device.run(gap.rows, kernels::Combine{gap, std::exchange(source, {}), ours, 1, -1});
       return gap;
     };
-    const Tensor input_gap = lack(source_input_, x);
-    if (!residual) return add_product(input_cross_term_, x, input_gap);
-    const Tensor output_gap = lack(source_residual_, residual);
-    device.multiply({output_gap, input_gap, transposed(block_->targets.at(first_module()).source),
-                     true, 1, Precision::Fast});
-    sums_.cross_terms.resize(1);
-    add_product(sums_.cross_terms[0], x, output_gap);
+    const Factor weight = block_->source_linear(first_module()).factor();
+    sums_.is_of_outputs = residual || (sums_.modules.size() == 1 && 2 * weight.rows() <= x.cols);
+    Tensor gap = lack(source_input_, x);
+    if (sums_.is_of_outputs) {
+      const Tensor output_gap =
+          residual ? lack(source_residual_, residual) : device.filled(x.rows, weight.rows());
+      device.multiply({output_gap, gap, transposed(weight), true, 1, Precision::Fast});
+      gap = output_gap;
+    }
+    gap = scaled_rows(device, gap, factors);
+    gap = scaled_rows(device, gap, taming_factors(device, gap, KNOB("GAP", 16)));
+    if (!sums_.cross_term) sums_.cross_term = device.filled(x.cols, gap.cols);
+    device.multiply({sums_.cross_term, transposed(scaled_rows(device, x, factors)), gap, true, 1,
+                     Precision::Fast});
   }
 
   Block* block_;
   Statistics wanted_;
+  size_t call_;
   InputStatistics sums_;
-  bool is_in_attention_;
+  std::optional<size_t> expert_;
   Tensor source_input_, source_residual_;
-  Tensor input_cross_term_;
 };
+
+using Stage = std::span<Accumulator>;
 
 // In the order in which the block reaches them.
 std::vector<Accumulator> find_inputs(Block& block, Statistics wanted) {
   std::vector<Accumulator> accumulators;
   std::map<size_t, size_t> by_input;
-  for (const Block::LayerCall& call : block.calls) {
-    const auto [known, is_new] = by_input.emplace(call.input, accumulators.size());
+  for (size_t i = 0; i < block.calls.size(); ++i) {
+    const auto [known, is_new] = by_input.emplace(block.calls[i].input, accumulators.size());
     if (is_new) {
-      accumulators.emplace_back(block, wanted, call);
+      accumulators.emplace_back(block, wanted, i);
     } else {
-      accumulators[known->second].add_module(call.module);
+      accumulators[known->second].add_module(block.calls[i].module);
     }
   }
   return accumulators;
 }
 
-// Runs one side only as far as the last of these inputs.
-void show(Block& block, Block::Side& side, std::span<const size_t> batch,
-          std::span<Accumulator> accumulators, void (Accumulator::*see)(const Pass::LayerInput&)) {
+// The first of these inputs, and those that one pass can take with it.
+Stage next_stage(Stage rest) {
+  uint64_t expert_bytes = 0;
+  size_t size = 1;
+  for (; size < rest.size() && !rest[0].wants_source() && !rest[size].wants_source(); ++size) {
+    const Accumulator& last = rest[size - 1];
+    expert_bytes += last.expert() ? last.bytes() : 0;
+    if (expert_bytes >= kMostExpertBytes && last.expert() != rest[size].expert()) break;
+  }
+  return rest.first(size);
+}
+
+// Runs one side only from the first of these inputs to the last, as far as it can.
+void show(Block& block, Block::Side& side, std::span<const size_t> batch, Stage stage,
+          void (Accumulator::*see)(const Pass::LayerInput&)) {
   Ops ops(block.device(), Precision::Fast);
-  const auto from =
-      accumulators[0].is_in_attention() ? Block::From::Start : Block::From::AfterAttention;
-  block.run(side, ops, batch, from, [&](const Pass::LayerInput& seen) {
-    const auto sums = std::ranges::find(accumulators, seen.module, &Accumulator::first_module);
-    if (sums == accumulators.end()) return true;
+  Block::Focus focus{stage.front().call()};
+  if (const std::optional<size_t>& last = stage.back().expert()) {
+    focus.first_expert = stage.front().expert().value_or(0);
+    focus.end_expert = *last + 1;
+  }
+  block.run(side, ops, batch, focus, [&](const Pass::LayerInput& seen) {
+    const auto sums = std::ranges::find(stage, seen.module, &Accumulator::first_module);
+    if (sums == stage.end()) return true;
     (*sums.*see)(seen);
-    return sums + 1 != accumulators.end();
+    return sums + 1 != stage.end();
   });
 }
 
 }  // namespace
 
-void add_energies(Block& block, const Pass::LayerInput& seen) {
-  const auto found = block.targets.find(seen.module);
-  if (found == block.targets.end()) return;
-  Device& device = block.device();
-  const Tensor& x = seen.input.value();
-  std::vector<float> counts(x.rows, 1);
-  const size_t length = block.wanted.shape().length;
-  if (experts_of("." + seen.module).empty()) {  // an expert's rows are not whole windows
-    for (size_t row = 0; row < x.rows; row += length) counts[row] = 0;
-  }
-  const Tensor squares = device.like(x);
-  device.run(x.rows, kernels::Multiply{squares, x, x});
-  Tensor& energies = found->second.energies;
-  if (!energies) energies = device.filled(1, x.cols);
-  device.multiply({energies, device.from_host(counts, x.rows), squares, true});
+void add_moments(Block& block, const Pass::LayerInput& seen) {
+  const auto call = std::ranges::find(block.calls, seen.module, &Block::LayerCall::module);
+  if (call == block.calls.end()) return;
+  InputStatistics& moments = block.moments[call->input];
+  if (std::ranges::count(moments.modules, seen.module) == 0) moments.modules.push_back(seen.module);
+  if (seen.module == moments.modules[0])
+    moments.add(block.device(), seen.input.value(), Statistics::Moments,
+                expert_number(seen.module) ? 0 : block.wanted.shape().length);
 }
 
-void each_input(Block& block, Statistics wanted,
-                const std::function<void(const InputStatistics&)>& fit) {
+void each_input(Block& block, Statistics wanted, const std::function<void(InputStatistics&)>& fit) {
   std::vector<Accumulator> accumulators = find_inputs(block, wanted);
-  for (auto next = accumulators.begin(); next != accumulators.end();) {
-    const auto end = next->wants_source() ? next + 1
-                                          : std::ranges::find_if(next, accumulators.end(),
-                                                                 &Accumulator::wants_source);
-    const std::span<Accumulator> stage(std::exchange(next, end), end);
+  for (Stage rest = accumulators; !rest.empty();) {
+    const Stage stage = next_stage(rest);
+    rest = rest.subspan(stage.size());
     for (const std::vector<size_t>& batch : batches_of(block.wanted.shape())) {
-      if (stage[0].wants_source())
+      if (stage[0].wants_source()) {
         show(block, block.source, batch, stage, &Accumulator::see_source);
+        block.source.memos[batch[0]].erase(stage[0].first_module());
+      }
       show(block, block.ours, batch, stage, &Accumulator::see_ours);
     }
-    for (Accumulator& sums : stage) {
-      if (sums.is_reached()) fit(sums.finish());
+    for (Accumulator& accumulator : stage) {
+      if (!accumulator.is_reached()) continue;
+      InputStatistics statistics = accumulator.finish();
+      fit(statistics);
     }
   }
+  block.source.memos.clear();
 }
 
 }  // namespace bitpress

@@ -34,10 +34,8 @@ class Console {
   uint64_t done_at_start_ = 0;
   Clock::time_point start_;
   Clock::time_point shown_;
+  bool announced_ = false;
   mutable bool line_open_ = false;
 };
-
-// "0.42 s", "3 min 05 s", "2 h 10 min"
-std::string format_duration(double seconds);
 
 }  // namespace bitpress::cli

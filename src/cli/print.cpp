@@ -15,6 +15,11 @@ Json summary_json(const Summary& summary) {
   Json json = summary;
   if (summary.method.empty()) json["method"] = nullptr;
   if (!summary.calibration.empty()) json["calibration"] = summary.calibration;
+  if (summary.estimated_peak_bytes > 0) {
+    json["estimated_seconds"] = summary.estimated_seconds;
+    json["estimated_peak_bytes"] = summary.estimated_peak_bytes;
+  }
+  if (!summary.chosen_flags.empty()) json["chosen_flags"] = summary.chosen_flags;
   if (summary.budget) json["budget"] = *summary.budget;
   if (!summary.tensors.empty()) json["tensors"] = summary.tensors;
   return json;
@@ -101,6 +106,11 @@ void print_summary(const Summary& summary, const Console& console) {
   print_table(rows, "lrlrlr");
   if (summary.budget) print_budget(*summary.budget, summary.dry_run);
   if (!summary.calibration.empty()) print_line("Calibration: {}", summary.calibration);
+  if (!summary.chosen_flags.empty()) print_line("For this time: {}", summary.chosen_flags);
+  if (summary.dry_run && summary.estimated_peak_bytes > 0) {
+    print_line("Would take about {} and {} of memory", format_duration(summary.estimated_seconds),
+               format_bytes(summary.estimated_peak_bytes));
+  }
   for (const Fallback& fallback : summary.fallbacks) {
     print_line("Fallback for {}: {}", count_of(fallback.count, "tensor"), fallback.what);
   }

@@ -35,6 +35,8 @@ std::unique_ptr<Command> quantize_command() {
         &options.format},
        {"--method", "M", "search (default) or rtn; with data fast, gptq, signround or best",
         &options.method},
+       {"--time", "T", "Choose the method and the tokens that fit in this time, as in 10m",
+        &options.time},
        {"--bits", "B", "Bits for each weight (4)", &options.bits},
        {"--group-size", "G",
         "Columns that share a scale, or -1 for whole rows (128, else 64 or 32)",

@@ -117,6 +117,15 @@ float max_magnitude(const float* values, size_t count) {
   return std::bit_cast<float>(bits);
 }
 
+void add_column_squares(const float* values, size_t rows, size_t cols, float* sums) {
+  for (const float* row = values; row < values + rows * cols; row += cols) {
+    size_t k = 0;
+    for (; k + kLanes <= cols; k += kLanes)
+      store(load(sums + k) + load(row + k) * load(row + k), sums + k);
+    for (; k < cols; ++k) sums[k] += row[k] * row[k];
+  }
+}
+
 void transpose_words(const void* from, size_t from_stride, void* to, size_t to_stride, size_t rows,
                      size_t cols) {
   const auto source = [=](size_t r, size_t c) {
@@ -154,6 +163,7 @@ HWY_EXPORT(widen);
 HWY_EXPORT(narrow);
 HWY_EXPORT(decode_row);
 HWY_EXPORT(max_magnitude);
+HWY_EXPORT(add_column_squares);
 HWY_EXPORT(transpose_words);
 
 bool can_widen(DType dtype) {
@@ -175,6 +185,10 @@ void decode_row(const Tile& tile, size_t row, float* to) {
 
 float max_magnitude(const float* values, size_t count) {
   return HWY_DYNAMIC_DISPATCH(max_magnitude)(values, count);
+}
+
+void add_column_squares(const float* values, size_t rows, size_t cols, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_column_squares)(values, rows, cols, sums);
 }
 
 void transpose_words(const void* from, size_t from_stride, void* to, size_t to_stride, size_t rows,

@@ -21,6 +21,9 @@ void decode_row(const Tile& tile, size_t row, float* to);
 // The largest magnitude; not finite if any value is not.
 float max_magnitude(const float* values, size_t count);
 
+// Adds the squares in each column, from the first row down, to its sum.
+void add_column_squares(const float* values, size_t rows, size_t cols, float* sums);
+
 // Transposes a matrix of 32-bit items. Strides are in bytes.
 void transpose_words(const void* from, size_t from_stride, void* to, size_t to_stride, size_t rows,
                      size_t cols);

@@ -19,6 +19,8 @@ enum class Effort : uint8_t {
 struct FitOptions {
   Effort effort = Effort::Plain;
   std::span<const float> importance;  // what an error in each column costs; empty: all the same
+  // Each input's mean, if `importance` is its variance. Errors then cancel along it in each row.
+  std::span<const float> means;
 };
 
 enum class RoundResult { Ok, NotFinite, ScaleOutOfRange };

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/knob.h"
 #include "codecs/codec.h"
 #include "codecs/panel-inl.h"
 
@@ -91,7 +92,7 @@ HWY_INLINE VF shorten(VF value) {
 template <class Rule>
 HWY_INLINE Grid best_aligned_grid(const Rule& rule, const Group& group, Stretches stretches) {
   constexpr size_t kCandidates = 6;
-  constexpr float kOutlierCost = 0.15F;  // a weight of 4 deviations counts about sevenfold
+  const float kOutlierCost = KNOB("OC", 0.15F);  // a weight of 4 deviations counts about sevenfold
   // Weights are taken relative to the largest, so that no sum overflows.
   const VF unit = at_least(largest_of(group.range), splat(0x1p-60F));
   const VF per_unit = splat(1) / unit;
@@ -158,6 +159,45 @@ HWY_INLINE void encode_group(const Rule rule, const Grid& grid, float* group, si
   }
 }
 
+// Rounds a row so that its errors cancel on the inputs' mean, which can be half of their energy.
+// This is GPTQ for a Hessian of a diagonal and one outer product, which needs only a running sum.
+class MeanFeedback {
+ public:
+  // Raises each column's importance by what the columns after it cannot make up for.
+  MeanFeedback(std::span<const float> means, std::vector<float>& importance)
+      : means_(means.begin(), means.end()), gains_(means.empty() ? 0 : importance.size()) {
+    means_.resize(gains_.size());
+    float slack = 1;
+    for (size_t k = gains_.size(); k-- > 0;) {
+      const float variance = importance[k];
+      importance[k] += means_[k] * means_[k] / slack;
+      gains_[k] = means_[k] / slack / importance[k];
+      slack += means_[k] * means_[k] / variance;
+    }
+  }
+
+  explicit operator bool() const { return !gains_.empty(); }
+
+  // Moves each weight to the value that it should be rounded from, and gives the new sum.
+  template <class Rule>
+  HWY_INLINE VF aim(const Rule& rule, const Grid& grid, float* group, size_t first, size_t cols,
+                    VF sum) const {
+    const VF low = splat(rule.levels.low) - grid.zero;
+    const VF high = splat(rule.levels.high) - grid.zero;
+    for (size_t k = 0; k < cols; ++k) {
+      const VF weight = load(group + k * kLanes);
+      const VF aim = select(weight == splat(0), weight, weight + sum * splat(gains_[first + k]));
+      const VF level = rule.round(clamp(aim / grid.scale, low, high));
+      sum = sum + (weight - level * grid.scale) * splat(means_[first + k]);
+      store(aim, group + k * kLanes);
+    }
+    return sum;
+  }
+
+ private:
+  std::vector<float> means_, gains_;
+};
+
 HWY_INLINE bool all_finite(VF value) { return hn::AllTrue(DF(), hn::IsFinite(value)); }
 
 // The range of a group over all the rows of its block, the same in every lane.
@@ -184,13 +224,15 @@ RoundResult fit_groups(const Rule rule, const Rows& weights, const FitOptions& o
   thread_local std::vector<float> importance;
   float* panel = panel_buffer.resize((groups_at_once * group_cols + kPanelSlack) * kLanes);
   const bool searches = options.effort != Effort::Plain && scheme.block_rows == 1;
-  if (searches) {
+  if (searches || !options.means.empty()) {
     importance.assign(options.importance.begin(), options.importance.end());
     importance.resize(tile.groups * group_cols, 1);
   }
+  const MeanFeedback feedback(options.means, importance);
   std::vector<float> block_largest(scheme.block_rows > 1 ? tile.groups : 0);
 
   for (size_t row = 0; row < tile.rows; row += kLanes) {
+    VF error_on_mean = splat(0);
     for (size_t first = 0; first < tile.groups; first += groups_at_once) {
       const size_t count = std::min(groups_at_once, tile.groups - first);
       if (scheme.block_rows > 1 && row % scheme.block_rows == 0) {
@@ -210,6 +252,9 @@ RoundResult fit_groups(const Rule rule, const Rows& weights, const FitOptions& o
               rule.search({group, group_cols, range, &importance[g * group_cols]}, options.effort);
         }
         if (!all_finite(grid.scale)) return RoundResult::ScaleOutOfRange;
+        if (feedback)
+          error_on_mean =
+              feedback.aim(rule, grid, group, g * group_cols, group_cols, error_on_mean);
         encode_group(rule, grid, group, group_cols);
 
         float scales[kLanes];

@@ -118,10 +118,9 @@ Var grown(Pass& pass, const AttentionOptions::Growth& growth, const Var& q) {
   return pass.ops.multiply(q, pass.ops.device().from_host(factors, 1));
 }
 
-}  // namespace
-
-Var run_attention(Pass& pass, const DecoderOptions& decoder, const AttentionOptions& options,
-                  const Var& x, const Var& residual, Var& shared) {
+// All but the output layer.
+Var mix_tokens(Pass& pass, const DecoderOptions& decoder, const AttentionOptions& options,
+               const Var& x, Var& shared) {
   using enum AttentionOptions::Sharing;
   Ops& ops = pass.ops;
   const DecoderStyle::Attention& style = decoder.attention;
@@ -149,8 +148,17 @@ Var run_attention(Pass& pass, const DecoderOptions& decoder, const AttentionOpti
   Var mixed =
       pass.attend(style.module, grown(pass, options.growth, heads.q), heads.k, heads.v, how);
   if (options.latent) mixed = channels(ops, mixed, size, 0, options.latent->value_size);
-  if (heads.gate) mixed = ops.activate(Activation::logistic(), heads.gate, mixed);
-  return pass.linear(parent + style.out, mixed, x.cols(), residual);
+  return heads.gate ? ops.activate(Activation::logistic(), heads.gate, mixed) : mixed;
+}
+
+}  // namespace
+
+Var run_attention(Pass& pass, const DecoderOptions& decoder, const AttentionOptions& options,
+                  const Var& x, const Var& residual, Var& shared) {
+  const std::string out = decoder.attention.module + "." + decoder.attention.out;
+  const auto mix = [&] { return mix_tokens(pass, decoder, options, x, shared); };
+  const bool gives_more = options.sharing == AttentionOptions::Sharing::Stores;
+  return pass.linear(out, gives_more ? mix() : pass.remembered(out, mix), x.cols(), residual);
 }
 
 }  // namespace bitpress

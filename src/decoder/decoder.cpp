@@ -74,8 +74,8 @@ Var run_decoder_block(Pass& pass, const DecoderOptions& decoder, size_t index, c
   Ops& ops = pass.ops;
   const BlockOptions& block = decoder.layers[index];
   const DecoderStyle::Norms& norms = decoder.norms;
-  const Var mixed =
-      pass.attention_half([&] { return attention_half(pass, decoder, block, state); });
+  const Var mixed = pass.remembered(Pass::kAfterAttention,
+                                    [&] { return attention_half(pass, decoder, block, state); });
   Var x = residual_stream(ops, decoder, mixed);
   const Var input = decoder.parallel ? run_norm(pass, decoder, norms.before_attention, state)
                                      : run_norm(pass, decoder, norms.before_mlp, x);

@@ -54,11 +54,17 @@ Routing route(Pass& pass, const DecoderStyle::Mixture& style, const MixtureOptio
   std::vector<float> scores = ops.device().to_host(liking);
   std::vector<float> is_chosen(scores.size());
   std::vector<size_t> order;
-  const size_t taken = ops.device().computes() ? options.chosen : experts;  // a check visits all
+  // Without data, a check visits all experts, and a count of costs takes them in turn.
+  const size_t taken = &ops.device() == &shape_device() ? experts : options.chosen;
   for (size_t token = 0; token < liking.rows; ++token) {
-    const std::span<float> own = std::span(scores).subspan(token * experts, experts);
-    if (options.groups > 1) keep_best_groups(options, own);
-    rank(own, taken, order);
+    if (ops.device().computes()) {
+      const std::span<float> own = std::span(scores).subspan(token * experts, experts);
+      if (options.groups > 1) keep_best_groups(options, own);
+      rank(own, taken, order);
+    } else {
+      order.clear();
+      for (size_t i = 0; i < taken; ++i) order.push_back((token * taken + i) % experts);
+    }
     for (size_t i = 0; i < taken; ++i) {
       routing.tokens_of[order[i]].push_back(static_cast<int32_t>(token));
       is_chosen[token * experts + order[i]] = 1;
@@ -105,14 +111,16 @@ Var activate(Ops& ops, const DecoderOptions& decoder, const Var& gate, const Var
 Var run_mlp(Pass& pass, const DecoderOptions& decoder, const DecoderStyle::Mlp& names, size_t width,
             const Var& x, const Var& residual) {
   const std::string parent = names.module + ".";
-  Var gate = names.gate.empty() ? Var() : pass.linear(parent + names.gate, x, width);
-  Var up = pass.linear(parent + names.up, x, names.fused ? 2 * width : width);
-  if (names.fused) {
-    gate = pass.ops.columns(up, 0, width);
-    up = pass.ops.columns(up, width, width);
-  }
-  return pass.linear(parent + names.down, activate(pass.ops, decoder, gate, up), x.cols(),
-                     residual);
+  const Var activated = pass.remembered(parent + names.down, [&] {
+    Var gate = names.gate.empty() ? Var() : pass.linear(parent + names.gate, x, width);
+    Var up = pass.linear(parent + names.up, x, names.fused ? 2 * width : width);
+    if (names.fused) {
+      gate = pass.ops.columns(up, 0, width);
+      up = pass.ops.columns(up, width, width);
+    }
+    return activate(pass.ops, decoder, gate, up);
+  });
+  return pass.linear(parent + names.down, activated, x.cols(), residual);
 }
 
 Var run_mixture(Pass& pass, const DecoderOptions& decoder, const MixtureOptions& options,
@@ -128,7 +136,8 @@ Var run_mixture(Pass& pass, const DecoderOptions& decoder, const MixtureOptions&
 
   std::vector<Ops::Share> outputs;
   DecoderStyle::Mlp expert = names.experts;
-  for (size_t e = 0; e < options.experts; ++e) {
+  for (size_t e = pass.first_expert;
+       e < std::min(options.experts, pass.end_expert) && !pass.is_stopped; ++e) {
     if (routing.tokens_of[e].empty()) continue;
     const Indexes tokens = ops.device().from_host(routing.tokens_of[e]);
     const Var shares = ops.gather(ops.columns(routing.shares, e, 1), tokens);

@@ -25,6 +25,7 @@ Var round_inputs(Ops& ops, const Linear& linear, const Var& x) {
 Var product(Ops& ops, const Linear& linear, const Var& x) {
   if (linear.sparse) return linear.sparse->apply(x.value(), linear.bias);
   const Var inputs = round_inputs(ops, linear, x);
+  if (!linear.weight) return ops.linear(inputs, linear.narrow, linear.bias);
   if (linear.lifted.size() == 0) return ops.linear(inputs, linear.weight, linear.bias);
   Device& device = ops.device();
   const Tensor lifted = device.allocate(x.rows(), linear.lifted.size());
@@ -39,10 +40,11 @@ Var apply(Ops& ops, const Linear& linear, const Var& x) {
   return linear.cap == 0 ? output : ops.apply(Curve::soft_cap(linear.cap), output);
 }
 
-Var Pass::attention_half(const std::function<Var()>& compute) const {
-  if (after_attention != nullptr && *after_attention) return *after_attention;
+Var Pass::remembered(const std::string& key, const std::function<Var()>& compute) const {
+  Var* place = memo ? memo(key) : nullptr;
+  if (place != nullptr && *place) return *place;
   Var result = compute();
-  if (after_attention != nullptr && !is_stopped) *after_attention = result;
+  if (place != nullptr && !is_stopped) *place = result;
   return result;
 }
 
@@ -54,6 +56,7 @@ void Pass::show(const LayerInput& input) {
 
 Var Pass::linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to) {
   show({module, x, added_to});
+  if (is_stopped) return ops.device().allocate(x.rows(), outputs);
   const Var output = apply(ops, weights.linear(module, outputs, x.cols()), x);
   return tap ? tap(module, output) : output;
 }

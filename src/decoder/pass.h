@@ -23,10 +23,6 @@ struct BlockMemory {
   Tensor keys, values;
   Tensor recent_inputs;  // of a convolution
   Tensor delta;          // of the delta rule
-
-  uint64_t bytes() const {
-    return (keys.size() + values.size() + recent_inputs.size() + delta.size()) * sizeof(float);
-  }
 };
 
 // One batch's way through one block: the ops, with the block's weights found by name.
@@ -49,13 +45,19 @@ class Pass {
   Observer observer;
   // May replace each linear layer's output.
   std::function<Var(const std::string& module, const Var& output)> tap;
-  // If set, it caches the residual stream after attention, so that a later pass can start there.
-  Var* after_attention = nullptr;
+  // May give a place for a value that a later pass over the same batch can start from. The key is
+  // the module that reads it, which ends a half of the block, or kAfterAttention.
+  static constexpr const char* kAfterAttention = "";
+  std::function<Var*(const std::string& key)> memo;
+  // Only these experts run, for an observer that will stop the pass among them.
+  size_t first_expert = 0;
+  size_t end_expert = SIZE_MAX;
   bool is_stopped = false;
   // The block's own embedding of the tokens, for a decoder that has one.
   Tensor layer_input;
 
-  Var attention_half(const std::function<Var()>& compute) const;
+  // What the memo has for the key, or else what `compute` gives.
+  Var remembered(const std::string& key, const std::function<Var()>& compute) const;
   Var linear(const std::string& module, const Var& x, size_t outputs, const Var& added_to = {});
   // `offset` is added to the gains. Of each run of `width` columns; 0 is the whole row.
   Var norm(const std::string& module, const Var& x, NormKind kind, float offset, size_t width,

@@ -1,10 +1,12 @@
 #include "decoder/weights.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <tuple>
 
 #include "base/error.h"
+#include "codecs/cast.h"
 #include "codecs/sparse_row.h"
 #include "source/reader.h"
 
@@ -29,14 +31,14 @@ void slide(Device& device, const Sparsity& sparsity, Linear& linear) {
 
   SparseRow row;
   row.reset(DType::F32, dense.cols, sparsity.run);
-  const std::vector<float> values = device.to_host(dense);
-  std::vector<float> slid(dense.rows * inputs.size());
-  for (size_t r = 0; r < dense.rows; ++r) {
-    // The reader has checked the pattern.
-    std::ignore = row.load(&values[r * dense.cols]);
-    std::ignore = row.store_slid(&slid[r * inputs.size()]);
-  }
-  device.upload(slid.data(), linear.weight.value());
+  const Tensor values = device.on_host(dense);
+  device.write_on_host(linear.weight.value(), [&](const Floats& slid) {
+    for (size_t r = 0; r < dense.rows; ++r) {
+      // The reader has checked the pattern.
+      std::ignore = row.load(values[r]);
+      std::ignore = row.store_slid(slid[r]);
+    }
+  });
 }
 
 bool suits_sparse_cores(Device& device, const Weight& weight) {
@@ -65,6 +67,44 @@ SlidCodes read_slid_codes(const Matrix& matrix, size_t first_row, size_t rows) {
     }
   }
   return slid;
+}
+
+bool stays_narrow(const Device& device, const Matrix& matrix) {
+  const Weight& stored = *matrix.view.weight;
+  return device.takes_bf16() && !stored.is_encoded() && stored.dtype == DType::BF16 &&
+         matrix.layer.cols % 2 == 0;
+}
+
+// Has the threads call `read` for each tile of `rows` rows, with a reader for the view.
+void read_tiles(Device& device, const TensorView& view, size_t first_row, size_t rows,
+                const std::function<void(ViewReader&, size_t done, size_t count)>& read) {
+  // A reader that gathers takes many rows at a time, and has a large buffer for them.
+  const bool is_plain = view.is_stored_rows() && fields_of(*view.weight)[0].segments == 1;
+  const size_t step =
+      round_up(ceil_div(rows, is_plain ? device.threads().size() : 1), kRowAlignment);
+  device.threads().run(ceil_div(rows, step), [&](size_t task, size_t /*worker*/) {
+    const size_t end = std::min(task * step + step, rows);
+    ViewReader reader;
+    reader.open(view, first_row + end);
+    for (size_t done = task * step; done < end; done += kTileRows)
+      read(reader, done, std::min(kTileRows, end - done));
+  });
+}
+
+Bf16Matrix load_narrow(Device& device, const Matrix& matrix, size_t first_row, size_t rows) {
+  const Tensor pairs = device.allocate(rows, matrix.layer.cols / 2);
+  device.write_on_host(pairs, [&](const Floats& to) {
+    read_tiles(
+        device, matrix.view, first_row, rows, [&](ViewReader& reader, size_t done, size_t count) {
+          const Rows from = reader.numbers(first_row + done, count);
+          if (from.dtype == DType::BF16) {
+            std::memcpy(to[done], from.data, count * from.stride);
+          } else {
+            narrow(static_cast<const float*>(from.data), DType::BF16, to[done], count * from.cols);
+          }
+        });
+  });
+  return {pairs};
 }
 
 // Empty if the layer has none.
@@ -117,14 +157,18 @@ const Matrix& Catalog::require(const std::string& name, size_t rows, size_t cols
 
 Tensor load_rows(Device& device, const Matrix& matrix, size_t first_row, size_t rows) {
   Tensor tensor = device.allocate(rows, matrix.layer.cols);
-  if (!device.computes()) return tensor;
-  ViewReader reader;
-  reader.open(matrix.view, first_row + rows);
-  for (size_t done = 0; done < rows; done += kTileRows) {
-    const size_t count = std::min(kTileRows, rows - done);
-    device.upload(reader.floats(first_row + done, count), tensor.row_range(done, count));
-  }
+  device.write_on_host(tensor, [&](const Floats& to) {
+    read_tiles(device, matrix.view, first_row, rows,
+               [&](ViewReader& reader, size_t done, size_t count) {
+                 const Rows from = reader.numbers(first_row + done, count);
+                 widen(from.data, from.dtype, to[done], count * from.cols);
+               });
+  });
   return tensor;
+}
+
+uint64_t loaded_bytes(const Device& device, const Matrix& matrix, size_t rows) {
+  return rows * matrix.layer.cols * (stays_narrow(device, matrix) ? 2 : sizeof(float));
 }
 
 Tensor load_rows(Device& device, const Matrix& matrix, std::span<const int32_t> rows) {
@@ -134,20 +178,22 @@ Tensor load_rows(Device& device, const Matrix& matrix, std::span<const int32_t> 
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rows[a] < rows[b]; });
 
-  std::vector<float> values(rows.size() * cols);
-  ViewReader reader;
-  reader.open(matrix.view, matrix.layer.rows);
-  const float* tile = nullptr;
-  size_t first = 0;
-  for (const size_t i : order) {
-    const auto row = static_cast<size_t>(rows[i]);
-    if (tile == nullptr || row >= first + at_once) {
-      first = row / at_once * at_once;
-      tile = reader.floats(first, std::min(at_once, matrix.layer.rows - first));
+  Tensor tensor = device.allocate(rows.size(), cols);
+  device.write_on_host(tensor, [&](const Floats& to) {
+    ViewReader reader;
+    reader.open(matrix.view, matrix.layer.rows);
+    const float* tile = nullptr;
+    size_t first = 0;
+    for (const size_t i : order) {
+      const auto row = static_cast<size_t>(rows[i]);
+      if (tile == nullptr || row >= first + at_once) {
+        first = row / at_once * at_once;
+        tile = reader.floats(first, std::min(at_once, matrix.layer.rows - first));
+      }
+      std::copy_n(tile + (row - first) * cols, cols, to[i]);
     }
-    std::copy_n(tile + (row - first) * cols, cols, &values[i * cols]);
-  }
-  return device.from_host(values, cols);
+  });
+  return tensor;
 }
 
 Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix, size_t first_row,
@@ -167,6 +213,10 @@ Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix,
   }
   if (suits_sparse_cores(device, stored)) {
     linear.sparse = device.compress(read_slid_codes(matrix, first_row, rows));
+    return linear;
+  }
+  if (stays_narrow(device, matrix)) {
+    linear.narrow = load_narrow(device, matrix, first_row, rows);
     return linear;
   }
   linear.weight = load_rows(device, matrix, first_row, rows);
@@ -207,11 +257,15 @@ Tensor& Weights::taps(const std::string& name, size_t channels, size_t width) {
 
 float Weights::scalar(const std::string& name) { return read(name, 1)[0]; }
 
-uint64_t Weights::bytes() const {
-  uint64_t floats = 0;
-  for (const auto& entry : linears_) floats += entry.second.weight.value().size();
-  for (const auto& entry : others_) floats += entry.second.size();
-  return floats * sizeof(float);
+uint64_t Weights::bytes_on(const Device& device) const {
+  uint64_t bytes = 0;
+  for (const auto& [module, linear] : linears_) {
+    const Matrix& matrix = *linear.matrix;
+    bytes += linear.lifted.size() > 0 ? linear.weight.value().size() * sizeof(float)
+                                      : loaded_bytes(device, matrix, matrix.layer.rows);
+  }
+  for (const auto& entry : others_) bytes += entry.second.size() * sizeof(float);
+  return bytes;
 }
 
 }  // namespace bitpress

@@ -39,7 +39,14 @@ struct Linear {
   Indexes lifted;                // for a slid weight, the input that each of its columns meets
   std::shared_ptr<SparseLayer> sparse;  // if set, it stands for `weight` and `lifted`
   float cap = 0;                        // a soft cap on the outputs, if not 0
+  Bf16Matrix narrow;  // the stored numbers, which stand for `weight` while that is empty
+
+  // Of a layer that is neither slid nor sparse.
+  Factor factor() const { return weight ? Factor(weight.value()) : Factor(narrow); }
 };
+
+// What some rows of a layer take on a device, unless they are slid.
+uint64_t loaded_bytes(const Device& device, const Matrix& matrix, size_t rows);
 
 // Some of the outputs of the layer with this weight.
 Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix, size_t first_row,
@@ -67,7 +74,8 @@ class Weights {
   // What has been asked for, by the names above.
   const std::map<std::string, Linear>& linears() const { return linears_; }
   const std::map<std::string, Tensor>& others() const { return others_; }
-  uint64_t bytes() const;
+  // What they would take on that device.
+  uint64_t bytes_on(const Device& device) const;
 
  private:
   std::vector<float> read(const std::string& name, size_t size) const;

@@ -55,22 +55,21 @@ std::vector<float> Device::to_host(const Floats& from) {
   return values;
 }
 
-uint64_t Device::memory_budget(const RunOptions& run) const { return bitpress::memory_budget(run); }
-
-bool Device::factor(const Floats& matrix) {
-  for (size_t first = 0; first < matrix.rows; first += kernels::kPanelRows) {
-    const size_t rows = std::min(kernels::kPanelRows, matrix.rows - first);
-    const Floats right = matrix.col_range(first, matrix.cols - first);
-    const Floats above = right.row_range(0, first);
-    const Floats panel = right.row_range(first, rows);
-    if (first > 0) multiply({panel, transposed(above.col_range(0, rows)), above, true, -1});
-    const Floats square = panel.col_range(0, rows);
-    const Floats rest = panel.col_range(rows, panel.cols - rows);
-    run(1, kernels::FactorSquare{square});
-    run(kernels::ColumnStrip::count(rest), kernels::Substitute{rest, square});
-  }
-  return true;
+Tensor Device::on_host(const Tensor& from) {
+  if (!is_gpu()) return from;
+  const auto values = std::make_shared<std::vector<float>>(to_host(from));
+  return {{values->data(), from.rows, from.cols, from.cols}, values};
 }
+
+void Device::write_on_host(const Floats& to, const std::function<void(const Floats&)>& write) {
+  if (!computes()) return charge(HostWork::Copy, to.rows * to.cols);
+  if (!is_gpu() && to.stride == to.cols) return write(to);
+  std::vector<float> values(to.rows * to.cols);
+  write({values.data(), to.rows, to.cols, to.cols});
+  upload(values.data(), to);
+}
+
+uint64_t Device::memory_budget(const RunOptions& run) const { return bitpress::memory_budget(run); }
 
 Device& shape_device() {
   static ShapeDevice device;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -11,20 +12,29 @@
 
 namespace bitpress {
 
-// Fast products round their operands to 16 bits, and sum in 32.
-enum class Precision : uint8_t { Exact, Fast };
+// Fast products round their operands to 16 bits, and sum in 32. Fine ones keep four digits, and a
+// row of their result has the same bits however many rows there are.
+enum class Precision : uint8_t { Exact, Fine, Fast };
 
 // A matrix as a factor of a product: as it lies, or transposed.
 struct Factor {
   Factor(const Floats& matrix, bool transposed = false) : matrix(matrix), transposed(transposed) {}
-  size_t rows() const { return transposed ? matrix.cols : matrix.rows; }
-  size_t cols() const { return transposed ? matrix.rows : matrix.cols; }
+  // Only as the right factor, on a device that takes_bf16().
+  Factor(const Bf16Matrix& narrow) : matrix(narrow.pairs), transposed(false), is_bf16(true) {}
+
+  size_t rows() const { return transposed ? stored_cols() : matrix.rows; }
+  size_t cols() const { return transposed ? matrix.rows : stored_cols(); }
+  size_t stored_cols() const { return is_bf16 ? 2 * matrix.cols : matrix.cols; }
 
   Floats matrix;
   bool transposed;
+  bool is_bf16 = false;
 };
 
-inline Factor transposed(const Floats& matrix) { return {matrix, true}; }
+inline Factor transposed(Factor factor) {
+  factor.transposed = !factor.transposed;
+  return factor;
+}
 
 // out = scale a b, or that added to `out`.
 struct Product {
@@ -81,8 +91,14 @@ class Device {
 
   ThreadPool& threads() { return threads_; }  // of the host
 
-  // False for the device that only checks shapes, whose tensors have no data.
+  // False for the devices that only check shapes or count costs, whose tensors have no data.
   virtual bool computes() const { return true; }
+  // Code that would do its own work on the host tells such a device of it: how many numbers it
+  // would copy, search scales for, or move to or from the disk.
+  enum class HostWork : uint8_t { Copy, Search, Disk };
+  virtual void charge(HostWork /*kind*/, uint64_t /*numbers*/) {}
+
+  virtual bool takes_bf16() const { return false; }
 
   virtual bool is_gpu() const { return false; }
 
@@ -90,6 +106,9 @@ class Device {
   virtual void reserve(uint64_t /*bytes*/, std::string_view /*advice*/) {}
   // What callers may fill with things that they could also load again.
   virtual uint64_t memory_budget(const RunOptions& run) const;
+  // Freed memory is kept for reuse only while all of it stays within this.
+  virtual void limit_memory(uint64_t /*bytes*/) {}
+  virtual void release_idle_memory() {}
 
   virtual Tensor allocate(size_t rows, size_t cols) = 0;  // not initialized
   // The host's side has no gaps between its rows.
@@ -122,6 +141,10 @@ class Device {
   Tensor from_host(std::span<const float> values, size_t cols);
   Indexes from_host(std::span<const int32_t> values);
   std::vector<float> to_host(const Floats& from);
+  // For large tensors, which these copy only on a GPU: values that the host may read, and a call in
+  // which it writes all of them.
+  Tensor on_host(const Tensor& from);
+  void write_on_host(const Floats& to, const std::function<void(const Floats&)>& write);
 
  private:
   ThreadPool threads_;

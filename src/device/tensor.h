@@ -39,6 +39,13 @@ struct Tensor : Floats {
   }
 };
 
+// A matrix of BF16 with an even number of columns, which only products can read.
+struct Bf16Matrix {
+  Tensor pairs;
+
+  explicit operator bool() const { return static_cast<bool>(pairs); }
+};
+
 // Whole numbers in a device's memory.
 struct Indexes {
   Tensor words;  // [count, 1]

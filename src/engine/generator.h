@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/random.h"
-#include "engine/model.h"
+#include "engine/weight_store.h"
 
 namespace bitpress {
 
@@ -12,18 +12,21 @@ namespace bitpress {
 // `weight_bytes` allows, and the others are read again for each step.
 class Generator {
  public:
-  Generator(const Model& model, uint64_t weight_bytes);
+  Generator(const Model& model, uint64_t weight_bytes, Precision precision = Precision::Exact)
+      : model_(model), store_(model, weight_bytes), precision_(precision) {}
 
-  // Forgets all tokens.
-  void start(size_t sequences, size_t capacity);
+  uint64_t kept_bytes() const { return store_.kept_bytes(); }
+
+  // Forgets all tokens. Only a rehearsal starts at a later `position`.
+  void start(size_t sequences, size_t capacity, size_t position = 0);
   // Takes the same number of new tokens for each sequence, and gives the logits after its last:
   // [sequences, vocabulary].
   Tensor step(std::span<const int32_t> ids);
 
  private:
   const Model& model_;
-  std::vector<Weights> resident_blocks_;
-  std::vector<Linear> resident_head_;
+  WeightStore store_;
+  Precision precision_;
   std::vector<BlockMemory> memories_;
   Batch batch_;
 };

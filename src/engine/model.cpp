@@ -41,13 +41,20 @@ bool is_spare(const Weight& weight) {
 }  // namespace
 
 Model::Model(const Source& source, Device& device)
-    : catalog_(source), device_(device), decoder_(runnable_decoder(source)) {
+    : catalog_(std::make_shared<Catalog>(source)),
+      device_(&device),
+      decoder_(runnable_decoder(source)) {
   find_ends();
-  for (size_t block = 0; block < blocks(); ++block)
-    outlines_.push_back(check_block(block, nullptr));
+  for (size_t block = 0; block < blocks(); ++block) outlines_->push_back(check_block(block));
   refuse_unused_tensors();
   Ops ops(shape_device());
   finish(ops, shape_device().allocate(1, state_width()));
+}
+
+Model Model::on(Device& device) const {
+  Model model = *this;
+  model.device_ = &device;
+  return model;
 }
 
 void Model::find_ends() {
@@ -56,12 +63,12 @@ void Model::find_ends() {
     if (weight.name.ends_with(embedding) && weight.role.tower == Role::Tower::Text)
       prefix_ = weight.name.substr(0, weight.name.size() - embedding.size());
   }
-  embedding_ = &catalog_.require(prefix_ + embedding, 0, hidden());
+  embedding_ = &catalog_->require(prefix_ + embedding, 0, hidden());
   if (const std::string& name = decoder_.positions; !name.empty())
-    positions_ = &catalog_.require(prefix_ + name + ".weight", longest_context(), hidden());
+    positions_ = &catalog_->require(prefix_ + name + ".weight", longest_context(), hidden());
 
   if (const Weight* head = source().head()) {
-    head_ = &catalog_.require(head->name, embedding_->layer.rows, hidden());
+    head_ = &catalog_->require(head->name, embedding_->layer.rows, hidden());
   } else if (source().tied_embedding() != nullptr) {
     head_ = embedding_;
   }
@@ -74,13 +81,13 @@ void Model::require_head(std::string_view advice) const {
 }
 
 Weights Model::weights_on(Device& device, size_t block) const {
-  return {catalog_, device, fmt::format("{}{}.{}.", prefix_, decoder_.blocks, block)};
+  return {*catalog_, device, fmt::format("{}{}.{}.", prefix_, decoder_.blocks, block)};
 }
 
-Weights Model::check_block(size_t block, BlockMemory* memory) const {
+Weights Model::check_block(size_t block) const {
   Ops ops(shape_device());
   Weights weights = weights_on(shape_device(), block);
-  run_block(block, {ops, weights, {1, 1}, memory}, shape_device().allocate(1, state_width()));
+  run_block(block, {ops, weights, {1, 1}}, shape_device().allocate(1, state_width()));
   return weights;
 }
 
@@ -102,7 +109,7 @@ void Model::refuse_unused_tensors() const {
         (member(config, "num_nextn_predict_layers") > 0 || member(config, "num_mtp_layers") > 0))
       continue;  // a draft layer
     if (block >= blocks()) refuse(weight);
-    const Weights& used = outlines_[block];
+    const Weights& used = outline(block);
     const std::string name = weight.name.substr(std::min(used.prefix().size(), weight.name.size()));
     if (decoder_.layers[block].attention.sharing == AttentionOptions::Sharing::Reuses &&
         (name.starts_with("self_attn.k_") || name.starts_with("self_attn.v_")))
@@ -117,57 +124,33 @@ void Model::refuse_unused_tensors() const {
   }
 }
 
-void Model::reserve(const Footprint& footprint, std::string_view advice) const {
-  for (const Weights& outline : outlines_) {
-    uint64_t outputs = 0;
-    uint64_t inputs = 0;
-    for (const auto& [module, linear] : outline.linears()) {
-      outputs = std::max<uint64_t>(outputs, linear.matrix->layer.rows);
-      inputs = std::max<uint64_t>(inputs, linear.matrix->layer.cols);
-    }
-    const uint64_t floats = footprint.tokens * (footprint.widest_copies * outputs + 4 * hidden()) +
-                            footprint.hessians * inputs * inputs;
-    device_.reserve(footprint.weight_copies * outline.bytes() + floats * sizeof(float), advice);
-  }
-}
-
-uint64_t Model::memory_bytes(size_t tokens) const {
-  uint64_t bytes = 0;
-  for (size_t block = 0; block < blocks(); ++block) {
-    BlockMemory memory{tokens};
-    check_block(block, &memory);
-    bytes += memory.bytes();
-  }
-  return bytes;
-}
-
 Tensor Model::embed_tokens(Device& device, std::span<const int32_t> ids) const {
   return Ops(device).scale(load_rows(device, *embedding_, ids), decoder_.embedding_scale).value();
 }
 
 Tensor Model::embed(std::span<const int32_t> ids, const Batch& batch) const {
-  Tensor x = embed_tokens(device_, ids);
+  Tensor x = embed_tokens(*device_, ids);
   if (positions_ != nullptr) {
     std::vector<int32_t> places(ids.size());
     for (size_t i = 0; i < ids.size(); ++i)
       places[i] = static_cast<int32_t>(batch.start + i % batch.length);
-    device_.add_to(x, load_rows(device_, *positions_, places));
+    device_->add_to(x, load_rows(*device_, *positions_, places));
   }
   if (state_width() == hidden()) return x;
-  Tensor state = device_.filled(x.rows, state_width());
-  device_.copy(x, state.col_range(0, hidden()));
+  Tensor state = device_->filled(x.rows, state_width());
+  device_->copy(x, state.col_range(0, hidden()));
   std::vector<float> marks(ids.size());
   std::ranges::transform(ids, marks.begin(), [](int32_t id) { return kIdUnit * id; });
-  if (decoder_.layer_input_size > 0) device_.upload(marks.data(), state.col_range(hidden(), 1));
+  if (decoder_.layer_input_size > 0) device_->upload(marks.data(), state.col_range(hidden(), 1));
   return state;
 }
 
 // The block's share of a second embedding, mixed with its share of a projection of the first.
 Tensor Model::layer_input(Device& device, size_t block, const Tensor& state) const {
   const size_t size = decoder_.layer_input_size;
-  Matrix table = catalog_.require(prefix_ + "embed_tokens_per_layer.weight", 0, blocks() * size);
+  Matrix table = catalog_->require(prefix_ + "embed_tokens_per_layer.weight", 0, blocks() * size);
   const Matrix& projection =
-      catalog_.require(prefix_ + "per_layer_model_projection.weight", blocks() * size, hidden());
+      catalog_->require(prefix_ + "per_layer_model_projection.weight", blocks() * size, hidden());
   table.view = table.view.slice_cols(block * size, table.layer.cols = size);
   std::vector<int32_t> ids;
   for (const float mark : device.to_host(state.col_range(hidden(), 1)))
@@ -176,7 +159,7 @@ Tensor Model::layer_input(Device& device, size_t block, const Tensor& state) con
     fail_tensor(table.view.weight->path(), table.layer.name, "has no row for the token {}", id);
 
   Ops ops(device);
-  Weights weights(catalog_, device, prefix_);
+  Weights weights(*catalog_, device, prefix_);
   Pass pass{ops, weights};
   const Var projected =
       ops.linear(embed_tokens(device, ids), load_rows(device, projection, block * size, size));
@@ -194,7 +177,7 @@ Var Model::run_block(size_t block, Pass pass, const Var& state) const {
 }
 
 Var Model::finish(Ops& ops, const Var& x) const {
-  Weights weights(catalog_, ops.device(), prefix_);
+  Weights weights(*catalog_, ops.device(), prefix_);
   Pass pass{ops, weights};
   return ops.scale(run_norm(pass, decoder_, decoder_.final_norm, residual_stream(ops, decoder_, x)),
                    decoder_.logit_scale);
@@ -203,7 +186,7 @@ Var Model::finish(Ops& ops, const Var& x) const {
 Linear Model::head(size_t slice) const {
   const size_t first = slice * kHeadSlice;
   Linear linear =
-      load_linear(device_, catalog_, *head_, first, std::min(kHeadSlice, vocabulary() - first));
+      load_linear(*device_, *catalog_, *head_, first, std::min(kHeadSlice, vocabulary() - first));
   linear.cap = decoder_.logit_cap;
   return linear;
 }

@@ -36,16 +36,4 @@ Windows read_windows(const std::filesystem::path& file, const std::filesystem::p
 // The same of the built-in text.
 Windows builtin_windows(const Model& model, size_t length, size_t most);
 
-// Refuses more tokens than a model could write in weeks.
-void check_own_text(uint64_t tokens, std::string_view advice);
-
-// What the model's own text starts with: what its tokenizer puts before a text, or else the
-// config's first or last token. It may be empty.
-std::vector<int32_t> opening_ids(const Model& model);
-
-// Text that the model writes at temperature 1, each window from its own seed. It is kept in the
-// user's cache for as long as the checkpoint's files do not change.
-Windows own_windows(const Model& model, size_t count, size_t length, uint64_t seed,
-                    const RunOptions& run);
-
 }  // namespace bitpress

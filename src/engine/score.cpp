@@ -44,17 +44,18 @@ struct Softmax {
 // Some windows on their way through one model.
 struct Stream {
   const Model& model;
+  WeightStore store{model};
   std::vector<Var> batches;
   std::vector<Softmax> tokens;
 };
 
 class Chunk {
  public:
-  Chunk(const Model& model, const Model* source, std::span<const int32_t> ids, size_t length)
-      : device_(model.device()), ops_(device_), length_(length) {
+  Chunk(const Model& model, const Model* source, std::span<const int32_t> ids, Batch most)
+      : device_(model.device()), ops_(device_), length_(most.length) {
     streams_.push_back({model});
     if (source != nullptr) streams_.push_back({*source});
-    const size_t step = std::max<size_t>(kBatchTokens / length, 1) * length;
+    const size_t step = most.tokens();
     for (size_t first = 0; first < ids.size(); first += step) {
       const auto batch = ids.subspan(first, std::min(step, ids.size() - first));
       for (Stream& stream : streams_)
@@ -68,10 +69,9 @@ class Chunk {
 
   void run_block(size_t block) {
     for (Stream& stream : streams_) {
-      Weights weights = stream.model.weights(block);
-      for (Var& x : stream.batches) {
-        x = stream.model.run_block(block, {ops_, weights, shape_of(x.rows())}, x);
-      }
+      const auto weights = stream.store.block_and_prefetch(block, block + 1);
+      for (Var& x : stream.batches)
+        x = stream.model.run_block(block, {ops_, *weights, shape_of(x.rows())}, x);
     }
   }
 
@@ -100,7 +100,7 @@ class Chunk {
 
   void run_head(size_t slice) {
     std::vector<Linear> heads;
-    for (const Stream& stream : streams_) heads.push_back(stream.model.head(slice));
+    for (Stream& stream : streams_) heads.push_back(stream.store.head(slice));
     const size_t first_id = slice * Model::kHeadSlice;
     for (size_t i = 0, first = 0; i < targets_.size(); first += targets_[i++].size()) {
       Tensor ours;
@@ -144,29 +144,63 @@ class Chunk {
   std::vector<Indexes> targets_;
 };
 
+// Of a chunk that is one batch.
+Cost batch_cost(const Rehearsal& rehearsal, const Model* source, Batch batch) {
+  const auto cost_of = [&](const std::function<void(Chunk&)>& work) {
+    return rehearsal.of([&](const Model& model) {
+      const Model theirs = source != nullptr ? source->on(model.device()) : model;
+      Chunk chunk(model, source != nullptr ? &theirs : nullptr,
+                  std::vector<int32_t>(batch.tokens()), batch);
+      work(chunk);
+    });
+  };
+  Cost cost = rehearsal.of_blocks(rehearsal.model().blocks(), [&](size_t block) {
+    return cost_of([&](Chunk& chunk) {
+      chunk.run_block(block);
+      if (source != nullptr) chunk.distance();
+    });
+  });
+  return cost.then(cost_of([](Chunk& chunk) {
+    chunk.finish();
+    chunk.run_head(0);
+  }));
+}
+
 }  // namespace
 
-Scores score(const Model& model, const Model* source, const Windows& windows,
+Cost scoring_cost(const Rehearsal& rehearsal, const Model* source, size_t length) {
+  return batch_cost(rehearsal, source, {1, length});
+}
+
+Scores score(const Rehearsal& rehearsal, const Model* source, const Windows& windows,
              const RunOptions& run) {
-  const uint64_t affordable =
-      model.device().memory_budget(run) / 4 / (2 * model.hidden() * sizeof(float));
-  const size_t most = std::max<size_t>(std::min(kChunkTokens, affordable) / windows.length, 1);
+  const Model& model = rehearsal.model();
+  Batch batch{std::max<size_t>(kBatchTokens / windows.length, 1), windows.length};
+  Cost cost = batch_cost(rehearsal, source, batch);
+  if (rehearsal.spare_beside(cost) == 0)
+    cost = batch_cost(rehearsal, source, batch = {1, batch.length});
+  const uint64_t window_bytes = 9 * windows.length * model.state_width();  // both models' states
+  const size_t most = std::min(std::max<size_t>(kChunkTokens / windows.length, 1),
+                               batch.sequences + rehearsal.spare_beside(cost) / window_bytes);
   Scores scores{windows.length - 1};
   if (source != nullptr) scores.block_errors.resize(model.blocks());
 
   // A step counts for its share of the arithmetic.
   const uint64_t slice_bytes = Model::kHeadSlice * model.hidden() * sizeof(float);
+  const auto block_bytes = [&](size_t block) {
+    return model.outline(block).bytes_on(shape_device());
+  };
   uint64_t all_bytes = model.head_slices() * slice_bytes;
-  for (size_t block = 0; block < model.blocks(); ++block) all_bytes += model.outline(block).bytes();
+  for (size_t block = 0; block < model.blocks(); ++block) all_bytes += block_bytes(block);
   Meter meter(run, "scoring", windows.ids.size(), "tokens");
 
   for (size_t first = 0; first < windows.count(); first += most) {
     const auto ids = windows.range(first, std::min(most, windows.count() - first));
-    Chunk chunk(model, source, ids, windows.length);
+    Chunk chunk(model, source, ids, batch);
     for (size_t block = 0; block < model.blocks(); ++block) {
       chunk.run_block(block);
       if (source != nullptr) scores.block_errors[block] += chunk.distance() / windows.ids.size();
-      meter.advance(ids.size() * model.outline(block).bytes() / all_bytes);
+      meter.advance(ids.size() * block_bytes(block) / all_bytes);
     }
     chunk.finish();
     for (size_t slice = 0; slice < model.head_slices(); ++slice) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "bitpress/evaluate.h"
+#include "engine/rehearsal.h"
 #include "engine/sample_text.h"
 
 namespace bitpress {
@@ -19,9 +20,12 @@ struct Scores {
   std::vector<double> block_errors;
 };
 
-// Runs the model, and its source if there is one, over some thousands of tokens at a time. It holds
-// one block of each, or one slice of their heads.
-Scores score(const Model& model, const Model* source, const Windows& windows,
+// The least that score() takes, for windows of this length.
+Cost scoring_cost(const Rehearsal& rehearsal, const Model* source, size_t length);
+
+// Runs the rehearsal's model, and its source if there is one, over some thousands of tokens at a
+// time. It holds one block, or one slice of both heads.
+Scores score(const Rehearsal& rehearsal, const Model* source, const Windows& windows,
              const RunOptions& run);
 
 // The figures that the scores alone give.

@@ -251,6 +251,19 @@ Split split_of(const std::string& module) {
   return is_one_of(leaf, kSplitNone) ? Split::None : Split::Outputs;
 }
 
+Readers readers_beside(const std::string& module, const Family& family) {
+  const std::string_view leaf = leaf_of(module);
+  const std::string parent = module.substr(0, module.size() - leaf.size());
+  const DecoderStyle& style = family.style;
+  if (leaf == "q_proj" || leaf == "k_proj" || leaf == "v_proj") return {"", parent + "v_proj"};
+  if (leaf == "qkv_proj" || leaf == "in_proj_qkv") return {"", module};
+  if (leaf == "gate_up_proj") return {module, module};
+  if (leaf == "w1" || leaf == "w3") return {parent + "w1", parent + "w3"};
+  if (!style.mlp.gate.empty() && (leaf == style.mlp.gate || leaf == style.mlp.up))
+    return {parent + style.mlp.gate, parent + style.mlp.up};
+  return {};
+}
+
 std::string norm_before(const std::string& module, const Family& family,
                         const std::function<bool(const std::string&)>& has) {
   const Names segments = split(module, '.');

@@ -70,6 +70,13 @@ std::string tower_pattern();
 enum class Split { Outputs, KeyValueHeads, Inputs, None };
 Split split_of(const std::string& module);
 
+// The layers that read a module's input and tell most about it: an attention's values, or an MLP's
+// gates and its other layer. In a fused layer, gates come first and values last.
+struct Readers {
+  std::string gates, values;  // modules, which the model may lack; empty for other layers
+};
+Readers readers_beside(const std::string& module, const Family& family);
+
 // The weight of the norm whose output the module reads, or "". `has` tells which tensors exist.
 std::string norm_before(const std::string& module, const Family& family,
                         const std::function<bool(const std::string&)>& has);

@@ -1,6 +1,7 @@
 // A second-order start that knows the layers' sensitivity, then Adam on the whole block's output.
 // Codes are not tuned: from that start, changing them by the gradient only adds loss.
 
+#include "calibrate/backward.h"
 #include "calibrate/codes.h"
 #include "methods/methods.h"
 #include "methods/tuning.h"
@@ -126,7 +127,8 @@ const Method kBestRounding{.command = "quantize",
                            .stand_in = &kSearch,
                            .fit = best_rounding,
                            .final_stage = make_distiller,
-                           .footprint = {.weight_copies = 4, .widest_copies = 6},
+                           .fit_head = gptq_of_head,
+                           .corrects = true,
                            .iters = 64,
                            .batch = 4};
 
@@ -135,7 +137,7 @@ const Method kBestPruning{.command = "sparsify",
                           .needs = Method::Needs::ModelGradients,
                           .stand_in = &kMagnitude,
                           .fit = best_pruning,
-                          .footprint = {.weight_copies = 6, .widest_copies = 6},
+                          .corrects = true,
                           .iters = 64,
                           .batch = 4};
 

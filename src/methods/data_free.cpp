@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/knob.h"
+#include "codecs/cast.h"
 #include "codecs/sparse_row.h"
 #include "methods/methods.h"
 #include "source/reader.h"
@@ -10,15 +12,56 @@
 namespace bitpress {
 namespace {
 
-// The gain of the norm before a layer stands in for each input's energy. In real models that energy
-// grows about as the gain does, not as its square.
-std::vector<float> importance_from_norm(const Source& source, const Layer& layer) {
-  const bool along_inputs = layer.transposed || !is_conv1d(layer.module(), source.family());
-  const Weight* norm = source.norm_before(layer.module(), layer.cols);
-  if (norm == nullptr || !along_inputs) return {};
-  std::vector<float> importance = read_floats(as_tensor(*norm));
+// The mean square of each column over a module's first or last rows, relative to the median one.
+// Empty if the module is not there, or has too few rows to tell.
+std::vector<float> column_sizes(const Source& source, const std::string& module, size_t cols,
+                                bool from_last_rows) {
+  const size_t kRows = KNOB("ROWS", 128);
+  const Weight* weight = source.find(module + ".weight");
+  if (weight == nullptr || weight->shape.size() != 2 || weight->cols != cols ||
+      weight->rows < kRows || weight->is_encoded() || weight->transposed ||
+      !is_float(weight->dtype))
+    return {};
+  const size_t first = from_last_rows ? weight->rows - kRows : 0;
+  ViewReader reader;
+  reader.open(TensorView::of(*weight), first + kRows);
+  std::vector<float> sizes(cols);
+  for (size_t row = first; row < first + kRows; row += kTileRows)
+    add_column_squares(reader.floats(row, kTileRows), kTileRows, cols, sizes.data());
+  if (!std::isfinite(max_magnitude(sizes.data(), cols))) return {};
+  std::vector<float> sorted = sizes;
+  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
+  const float median = sorted[cols / 2];
+  if (!std::isnormal(median)) return {};
+  for (float& size : sizes) size = size / median + 0.01F;
+  return sizes;
+}
+
+// Guesses each input's energy. It grows about as the gain of the norm before the layer does. And
+// training leaves the strongest inputs small weights in v_proj and up_proj, and large ones in
+// gate_proj. The powers were fitted to SmolLM2's activations.
+std::vector<float> guess_importance(const Source& source, const Layer& layer) {
+  const std::string module = layer.module();
+  if (!layer.transposed && is_conv1d(module, source.family()))
+    return {};  // groups run along outputs
+  std::vector<float> importance(layer.cols, 1);
+  const Readers readers = readers_beside(module, source.family());
+  const std::vector<float> values = column_sizes(source, readers.values, layer.cols, true);
+  const std::vector<float> gates = column_sizes(source, readers.gates, layer.cols, false);
+  const Weight* norm = source.norm_before(module, layer.cols);
+  const std::vector<float> gains = norm ? read_floats(as_tensor(*norm)) : std::vector<float>();
   const float offset = source.family().offset_norms ? 1 : 0;
-  for (float& gain : importance) gain = std::abs(gain + offset);
+  for (size_t k = 0; k < layer.cols; ++k) {
+    float factor = 1;
+    if (!values.empty())
+      factor = gates.empty()
+                   ? std::pow(values[k], -KNOB("PV", 1.8))
+                   : std::pow(gates[k], KNOB("PG", 3)) * std::pow(values[k], -KNOB("PU", 3.75));
+    importance[k] = std::clamp(factor, KNOB("FLO", 0.125), KNOB("FHI", 64));
+    if (norm)
+      importance[k] *=
+          std::pow(std::abs(gains[k] + offset), gates.empty() ? KNOB("GA", 1.3) : KNOB("GM", 0.5));
+  }
   const double mean =
       std::accumulate(importance.begin(), importance.end(), 0.0) / importance.size();
   if (!std::isnormal(mean)) return {};
@@ -33,7 +76,7 @@ const Method kRtn{.command = "quantize", .name = "rtn", .rounding = Rounding::Pl
 const Method kSearch{.command = "quantize",
                      .name = "search",
                      .effort = Effort::Search,
-                     .importance = importance_from_norm};
+                     .importance = guess_importance};
 
 const Method kMagnitude{.command = "sparsify", .name = "magnitude"};
 

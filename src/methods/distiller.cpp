@@ -19,21 +19,64 @@ constexpr size_t kStepsPerSave = 16;
 
 using Window = std::span<const int32_t>;
 
-constexpr const char* kTextFile = "student-text.i32";  // each step's window, then those held out
-constexpr const char* kFixedFile = "student.bin";
+constexpr const char* kTextFile = "distil-text.i32";  // each step's window, then those held out
+constexpr const char* kFixedFile = "distil-fixed.bin";
 // The state is followed by the number of steps that led to it.
-constexpr const char* kStateFile = "student-state.bin";
-constexpr const char* kNextStateFile = "student-state.next";
-constexpr const char* kActivationsFile = "student-inputs.f32";
+constexpr const char* kStateFile = "distil-state.bin";
+constexpr const char* kNextStateFile = "distil-state.next";
+constexpr const char* kActivationsFile = "distil-inputs.f32";
+
+Var run_with(WeightStore& weights, Ops& ops, size_t block, const ScaleStore::Layers& layers,
+             const Var& input) {
+  std::map<std::string, Var> replaced;
+  for (const auto& [module, layer] : layers) replaced[module] = layer.weight;
+  Weights dense = dense_weights(weights.model(), block, *weights.block(block), replaced);
+  return weights.model().run_block(block, {ops, dense, {1, input.rows()}}, input);
+}
+
+// Takes the gradient back through a block, and a step of its scales.
+Tensor step_back(WeightStore& weights, size_t block, const ScaleStore::Layers& layers,
+                 const Tensor& states, const Tensor& gradient, float rate) {
+  using enum ScaleStore::Loaded::Field;
+  Device& device = weights.model().device();
+  Ops ops(device, Precision::Fast);
+  const Var input(states, true);
+  ops.backward(run_with(weights, ops, block, layers, input), gradient);
+  for (const auto& [module, layer] : layers) {
+    const Tensor slope = layer.weight.take_gradient();
+    if (!slope) continue;
+    const kernels::Adam adam{layer.field(kMeans), layer.field(kSquares),
+                             rate / (1 << layer.start.job->layer.scheme->bits)};
+    device.run(slope.rows, kernels::RefineScales{layer.tuned.scales, layer.start.tile(), slope,
+                                                 layer.field(kGains), adam});
+  }
+  return input.take_gradient();
+}
+
+// A window's first prediction is chaotic, and counts for nothing.
+Divergence divergence_after_first(WeightStore& weights, const Tensor& source, const Tensor& ours) {
+  Device& device = weights.model().device();
+  const size_t rest = ours.rows - 1;
+  Divergence result = divergence(weights, source.slice(1, rest), ours.slice(1, rest));
+  const Tensor gradient = device.filled(ours.rows, ours.cols);
+  device.copy(result.gradient, gradient.row_range(1, rest));
+  return {result.kl, gradient};
+}
 
 class Distiller : public FinalStage {
  public:
-  Distiller(const Model& model, ScaleStore store, const CalibrationSet& sample)
-      : model_(model), store_(std::move(store)), sample_(sample) {}
+  Distiller(const Model& model, ScaleStore store, const CalibrationSet& sample, uint64_t seed)
+      : model_(model),
+        store_(std::move(store)),
+        sample_(sample),
+        own_text_(model, ceil_div(steps(), 2) + held_out(steps()), sample.shape().length,
+                  derive_seed(seed, std::numeric_limits<uint32_t>::max())) {}
 
   std::string_view activity() const override { return "distilling"; }
   uint64_t disk_bytes() const override;
-  void start(const fs::path& folder, uint64_t seed, const RunOptions& run) const override;
+  Cost start_cost() const override { return own_text_.cost(sample_.rehearsal()); }
+  Cost run_cost() const override;
+  void start(const fs::path& folder, const RunOptions& run) const override;
   void keep(const Block& block, const fs::path& folder) const override;
   // Writes the layers again if they now do better on windows that no step has seen.
   void run(const PartialOutput& output, const RunOptions& run) const override;
@@ -41,11 +84,13 @@ class Distiller : public FinalStage {
  private:
   class Session;
 
-  Windows fresh_text(size_t count, uint64_t seed, RunOptions run) const;
+  size_t steps() const { return sample_.shape().sequences; }
+  Cost step_cost() const;  // with no weights kept
 
   const Model& model_;
   ScaleStore store_;
   const CalibrationSet& sample_;
+  OwnText own_text_;
 };
 
 // The passes of one run.
@@ -54,36 +99,36 @@ class Distiller::Session {
   Session(const Distiller& owner, const fs::path& folder, Meter& meter)
       : model_(owner.model_),
         store_(owner.store_),
+        weights_(model_, owner.sample_.rehearsal().spare_beside(owner.step_cost())),
         shape_(owner.sample_.shape()),
         fixed_(folder / kFixedFile, File::Mode::Read),
         activations_(folder / kActivationsFile, File::Mode::Write),
         meter_(meter) {}
 
   // Saves each block's inputs, from which step() runs it again on the way back.
-  Divergence forward(Window window, const File* state) const {
+  Divergence forward(Window window, const File* state) {
     Ops ops(model_.device(), Precision::Fast);
     Tensor states = model_.embed(window, {1, window.size()});
     Tensor source = model_.device().copy_of(states);
     for (size_t block = 0; block < model_.blocks(); ++block) {
       write_tensor(model_.device(), activations_, activations_offset(block), states);
-      states = run_block(ops, block, store_.load(block, fixed_, state, false), states).value();
-      source = run_block(ops, block, {}, source).value();
+      meter_.advance(0);
+      states =
+          run_with(weights_, ops, block, store_.load(block, fixed_, state, false), states).value();
+      source = run_with(weights_, ops, block, {}, source).value();
     }
-    return divergence(model_, source, states);
+    return divergence_after_first(weights_, source, states);
   }
 
-  void step(Window window, const File& state, const File& next_state, float rate) const {
+  void step(Window window, const File& state, const File& next_state, float rate) {
     Device& device = model_.device();
-    Ops ops(device, Precision::Fast);
     Tensor gradient = forward(window, &state).gradient;
     for (size_t block = model_.blocks(); block-- > 0;) {
+      meter_.advance(0);
       const ScaleStore::Layers layers = store_.load(block, fixed_, &state, true);
-      const Var input(read_tensor(device, activations_, activations_offset(block), gradient.rows,
-                                  gradient.cols),
-                      true);
-      ops.backward(run_block(ops, block, layers, input), gradient);
-      gradient = input.take_gradient();
-      for (const auto& [module, layer] : layers) refine(layer, rate);
+      const Tensor inputs = read_tensor(device, activations_, activations_offset(block),
+                                        gradient.rows, gradient.cols);
+      gradient = step_back(weights_, block, layers, inputs, gradient, rate);
       store_.save(block, layers, next_state);
     }
   }
@@ -100,26 +145,9 @@ class Distiller::Session {
  private:
   uint64_t activations_offset(size_t block) const { return block * shape_.sequence_bytes(); }
 
-  Var run_block(Ops& ops, size_t block, const ScaleStore::Layers& layers, const Var& input) const {
-    meter_.advance(0);
-    std::map<std::string, Var> replaced;
-    for (const auto& [module, layer] : layers) replaced[module] = layer.weight;
-    Weights weights = dense_weights(model_, block, replaced);
-    return model_.run_block(block, {ops, weights, {1, input.rows()}}, input);
-  }
-
-  void refine(const ScaleStore::Loaded& layer, float rate) const {
-    using enum ScaleStore::Loaded::Field;
-    const Tensor gradient = layer.weight.take_gradient();
-    if (!gradient) return;
-    const kernels::Adam adam{layer.field(kMeans), layer.field(kSquares),
-                             rate / (1 << layer.start.job->layer.scheme->bits)};
-    model_.device().run(gradient.rows, kernels::RefineScales{layer.tuned.scales, layer.start.tile(),
-                                                             gradient, layer.field(kGains), adam});
-  }
-
   const Model& model_;
   const ScaleStore& store_;
+  WeightStore weights_;
   HiddenStates::Shape shape_;
   File fixed_, activations_;
   Meter& meter_;
@@ -134,10 +162,10 @@ uint64_t Distiller::disk_bytes() const {
 
 // The blocks are fitted to the calibration text, so it understates the loss. Every other step, and
 // the last check, take text that the model writes anew.
-void Distiller::start(const fs::path& folder, uint64_t seed, const RunOptions& run) const {
+void Distiller::start(const fs::path& folder, const RunOptions& run) const {
   const Windows& given = sample_.windows();
   const size_t steps = given.count();
-  const Windows own = fresh_text(ceil_div(steps, 2) + held_out(steps), seed, run);
+  const Windows own = own_text_.windows(sample_.rehearsal(), run);
   const File text(folder / kTextFile, File::Mode::Write);
   for (size_t i = 0, taken = 0; i < steps + held_out(steps); ++i) {
     const Window window = i < steps && i % 2 == 1 ? given.range(i, 1) : own.range(taken++, 1);
@@ -158,15 +186,35 @@ void Distiller::keep(const Block& block, const fs::path& folder) const {
   state.sync();
 }
 
-// Writing text fills its budget with blocks. On the CPU it gets only what calibrating one may take.
-Windows Distiller::fresh_text(size_t count, uint64_t seed, RunOptions run) const {
-  const HiddenStates::Shape& shape = sample_.shape();
-  if (!model_.device().is_gpu()) {
-    run.memory =
-        std::min(memory_budget(run), shape.working_bytes() + 4 * model_.outline(0).bytes());
-  }
-  const uint64_t other_seed = derive_seed(seed, std::numeric_limits<uint32_t>::max());
-  return own_windows(model_, count, shape.length, other_seed, run);
+Cost Distiller::step_cost() const {
+  const Rehearsal& rehearsal = sample_.rehearsal();
+  const auto cost_of =
+      [&](const std::function<void(WeightStore&, const Tensor&, const Tensor&)>& work) {
+        return rehearsal.of([&](const Model& model) {
+          WeightStore weights(model);
+          const auto states = [&] {
+            return model.device().allocate(sample_.shape().length, model.state_width());
+          };
+          work(weights, states(), states());
+        });
+      };
+  Cost cost = rehearsal.of_blocks(model_.blocks(), [&](size_t block) {
+    return cost_of([&](WeightStore& weights, const Tensor& source, const Tensor& ours) {
+      Device& device = weights.model().device();
+      Ops ops(device, Precision::Fast);
+      run_with(weights, ops, block, store_.rehearse_load(device, block, false), ours);
+      run_with(weights, ops, block, {}, source);
+      step_back(weights, block, store_.rehearse_load(device, block, true), ours, source, 0);
+    });
+  });
+  return cost.then(cost_of(divergence_after_first));
+}
+
+Cost Distiller::run_cost() const {
+  Cost cost = step_cost();
+  cost.peak_bytes += WeightStore(model_, sample_.rehearsal().spare_beside(cost)).kept_bytes();
+  cost.seconds *= steps() + held_out(steps());  // a check is two passes forward, and none back
+  return cost;
 }
 
 void Distiller::run(const PartialOutput& output, const RunOptions& run) const {
@@ -180,7 +228,7 @@ void Distiller::run(const PartialOutput& output, const RunOptions& run) const {
   uint64_t done = 0;
   File(saved, File::Mode::Read).read(store_.state_bytes(), &done, sizeof done);
   Meter meter(run, "distilling", steps, "windows", done);
-  const Session session(*this, output.scratch, meter);
+  Session session(*this, output.scratch, meter);
   while (done < steps) {
     const File last(saved, File::Mode::Read);
     const File next(output.scratch / kNextStateFile, File::Mode::Write);
@@ -207,10 +255,10 @@ void Distiller::run(const PartialOutput& output, const RunOptions& run) const {
 }  // namespace
 
 std::unique_ptr<FinalStage> make_distiller(const Model& model, const std::vector<BlockJobs>& blocks,
-                                           const CalibrationSet& sample) {
+                                           const CalibrationSet& sample, uint64_t seed) {
   ScaleStore store(model, blocks);
   if (!model.has_head() || store.is_empty() || sample.shape().sequences < 2) return nullptr;
-  return std::make_unique<Distiller>(model, std::move(store), sample);
+  return std::make_unique<Distiller>(model, std::move(store), sample, seed);
 }
 
 }  // namespace bitpress

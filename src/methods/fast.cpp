@@ -1,29 +1,43 @@
-// The scale search, with each column weighed by its input's energy on the calibration text.
+// The scale search, with each column weighed by its input's variance on the calibration text, and
+// with each row's errors cancelling on the inputs' mean.
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "base/knob.h"
 #include "calibrate/codes.h"
 #include "methods/methods.h"
 
 namespace bitpress {
 namespace {
 
-// The floor keeps a little care for inputs that this text happens to leave idle.
-std::vector<float> importance_from_energies(std::vector<float> energies) {
-  const double mean = std::accumulate(energies.begin(), energies.end(), 0.0) / energies.size();
-  if (!std::isnormal(mean)) return {};
-  for (float& energy : energies) energy = static_cast<float>(energy / mean + 0.02);
-  return energies;
+RowsFit search_under_moments(Device& device, const Job& job, InputStatistics& moments) {
+  std::vector<float> means = device.to_host(moments.sums);
+  std::vector<float> variances = device.to_host(moments.squares);
+  const double energy =
+      std::accumulate(variances.begin(), variances.end(), 0.0) / variances.size() / moments.tokens;
+  if (device.computes() && !std::isnormal(energy)) return {};
+  // The mean of a few tokens, as an expert may see, is mostly chance.
+  const double trust = KNOB("MEAN", 1) * moments.tokens / (moments.tokens + 16.0);
+  for (size_t k = 0; k < means.size(); ++k) {
+    means[k] = static_cast<float>(trust * means[k] / moments.tokens / std::sqrt(energy));
+    const auto square = static_cast<float>(variances[k] / energy / moments.tokens);
+    // The floor keeps a little care for inputs that this text happens to leave idle.
+    variances[k] = std::max(square - means[k] * means[k], 0.0F) + KNOB("FLOOR", 0.02F);
+  }
+  return [&device, &job, means, variances](const Tensor& rows) {
+    return fit_codes(device, job, rows, {Effort::Thorough, variances, means});
+  };
 }
 
 void search_each_layer(Block& block, const Calibration& /*settings*/) {
-  Device& device = block.device();
-  for (auto& [module, target] : block.targets) {
-    if (!target.energies) continue;
-    const std::vector<float> importance = importance_from_energies(device.to_host(target.energies));
-    target.fitted.codes =
-        fit_codes(device, *target.job, target.source, {Effort::Thorough, importance});
+  for (auto& [input, moments] : block.moments) {
+    for (const std::string& module : moments.modules) {
+      Target& target = block.targets.at(module);
+      if (const RowsFit fit = search_under_moments(block.device(), *target.job, moments))
+        target.fitted.codes = fit(block.source_weight(module));
+    }
   }
 }
 
@@ -34,6 +48,7 @@ const Method kFast{.command = "quantize",
                    .needs = Method::Needs::Importance,
                    .stand_in = &kSearch,
                    .fit = search_each_layer,
+                   .fit_head = search_under_moments,
                    .runs_once = true};
 
 }  // namespace bitpress

@@ -10,8 +10,8 @@
 namespace bitpress {
 namespace {
 
-Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted, const Tensor& pruned,
-                      const Hessian& hessian) {
+Tile round_in_order(Device& device, const Job& job, const Tensor& wanted, const Tensor& pruned,
+                    const Hessian& hessian) {
   const Scheme& scheme = *job.layer.scheme;
   Tile tile =
       fit_codes(device, job, wanted, {Effort::Thorough, device.to_host(hessian.importance())});
@@ -22,23 +22,28 @@ Fitted round_in_order(Device& device, const Job& job, const Tensor& wanted, cons
   for (int32_t& column : groups) column /= static_cast<int32_t>(scheme.group_cols(tile.cols));
   const Indexes group_of = device.from_host(groups);
 
-  const std::vector<float> levels = device.to_host(
-      hessian.sweep(wanted, pruned, 64, [&](const kernels::SweepPanel& panel, size_t first) {
+  const Tensor levels = hessian.sweep(
+      wanted, pruned, kernels::kPanelRows, [&](const kernels::SweepPanel& panel, size_t first) {
         device.run(kernels::ColumnStrip::count(panel.out),
                    kernels::RoundInOrder{panel, scheme.codec->levels(scheme), scales, zeros,
                                          offsets, group_of.data() + first});
-      }));
-  if (!std::isfinite(max_magnitude(levels.data(), levels.size()))) fail_not_finite(job);
-  for (size_t r = 0; r < tile.rows; ++r)
-    scheme.codec->encode(&levels[r * tile.cols], tile.row(r), tile.cols);
-  return decoded(device, std::move(tile));
+      });
+  device.charge(Device::HostWork::Copy, 3 * levels.size());
+  if (!device.computes()) return tile;
+  const Tensor chosen = device.on_host(levels);
+  device.threads().run(tile.rows, [&](size_t r, size_t /*worker*/) {
+    if (!std::isfinite(max_magnitude(chosen[r], tile.cols))) fail_not_finite(job);
+    scheme.codec->encode(chosen[r], tile.row(r), tile.cols);
+  });
+  return tile;
 }
 
 void round_each_layer(Block& block, Statistics statistics) {
   fit_each_layer(block, statistics, Hessian::Order::ByEnergy,
                  [&](const Target& target, const Tensor& wanted, const Tensor& pruned,
                      const Hessian& hessian) {
-                   return round_in_order(block.device(), *target.job, wanted, pruned, hessian);
+                   return decoded(block.device(), round_in_order(block.device(), *target.job,
+                                                                 wanted, pruned, hessian));
                  });
 }
 
@@ -51,7 +56,16 @@ const Method kGptq{
     .stand_in = &kSearch,
     .fit = [](Block& block,
               const Calibration& /*settings*/) { round_each_layer(block, Statistics::CrossTerms); },
-    .footprint = {.weight_copies = 2, .hessians = 3}};
+    .fit_head = gptq_of_head,
+    .corrects = true};
+
+RowsFit gptq_of_head(Device& device, const Job& job, InputStatistics& statistics) {
+  const std::optional<Hessian> hessian = Hessian::of(device, statistics, Hessian::Order::ByEnergy);
+  if (!hessian) return {};
+  return [&device, &job, hessian = *hessian](const Tensor& rows) {
+    return round_in_order(device, job, rows, if_pruned(device, rows), hessian);
+  };
+}
 
 void uncorrected_gptq(Block& block) { round_each_layer(block, Statistics::Gram); }
 

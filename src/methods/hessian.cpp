@@ -4,9 +4,33 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/knob.h"
 #include "calibrate/algebra.h"
 
 namespace bitpress {
+namespace {
+
+kernels::SweepPanel some_rows(const kernels::SweepPanel& all, size_t first, size_t rows) {
+  const auto part = [&](const Floats& of) { return of ? of.row_range(first, rows) : Floats(); };
+  return {part(all.out), part(all.wanted), part(all.errors),
+          part(all.factor).col_range(first, rows), part(all.source)};
+}
+
+// The later half first, and then all its errors go to the earlier half in one product.
+void sweep_rows(Device& device, const kernels::SweepPanel& all, size_t first, size_t panel_rows,
+                const Hessian::Settle& settle) {
+  const size_t rows = all.out.rows;
+  if (rows <= panel_rows) return settle(all, first);
+  const size_t half = first_half(rows, panel_rows);
+  const kernels::SweepPanel earlier = some_rows(all, 0, half);
+  const kernels::SweepPanel later = some_rows(all, half, rows - half);
+  sweep_rows(device, later, first + half, panel_rows, settle);
+  device.multiply({earlier.errors, all.factor.row_range(0, half).col_range(half, rows - half),
+                   later.errors, true, 1, precision_for(rows - half)});
+  sweep_rows(device, earlier, first, panel_rows, settle);
+}
+
+}  // namespace
 
 std::vector<int32_t> rising_order(const std::vector<float>& keys) {
   std::vector<int32_t> order(keys.size());
@@ -28,8 +52,9 @@ Hessian::Hessian(Device& device, std::vector<int32_t> order, size_t tokens)
       places_(device.from_host(places_in(order_))),
       tokens_(tokens) {}
 
-std::optional<Hessian> Hessian::of(Device& device, const InputStatistics& statistics, Order order) {
-  const std::vector<float> energies = device.to_host(diagonal_of(statistics.gram));
+std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, Order order) {
+  const Tensor gram = std::exchange(statistics.gram, {});
+  const std::vector<float> energies = device.to_host(diagonal_of(gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
   Hessian hessian(
       device,
@@ -38,9 +63,10 @@ std::optional<Hessian> Hessian::of(Device& device, const InputStatistics& statis
 
   // Far more than the usual 1%, which fits the calibration text better and other text worse. The
   // fewer the tokens, the less they tell about directions in which they happen to be weak.
-  const float least = 0.3F + 0.25F * energies.size() / (statistics.tokens + energies.size());
+  const float least = KNOB("D0", 0.3F) +
+                      KNOB("D1", 0.25F) * energies.size() / (statistics.tokens + energies.size());
   for (const float more : {1.0F, 10.0F, 100.0F}) {
-    hessian.factor_ = damped_factor(device, statistics.gram, hessian.columns_, 1 + 1e-3F * more,
+    hessian.factor_ = damped_factor(device, gram, hessian.columns_, 1 + 1e-3F * more,
                                     least * more * typical(energies));
     if (hessian.factor_) return hessian;
   }
@@ -53,42 +79,30 @@ Tensor Hessian::importance() const {
   return pivots;
 }
 
-Tensor Hessian::corrected(const Tensor& weight, const Tensor& cross_term) const {
+Tensor Hessian::solved(const Tensor& cross_term) const {
   const Tensor change = take_rows(*device_, cross_term, columns_);
   solve_in_place(*device_, factor_, change);
-  Tensor sum = from_sweep(change);
   // A regression on few tokens fits their noise.
-  const float trust = static_cast<float>(tokens_) / (tokens_ + 2 * order_.size());
-  device_->run(sum.rows, kernels::Combine{sum, sum, weight, trust});
-  return sum;
+  const float trust = static_cast<float>(tokens_) / (tokens_ + KNOB("TRUST", 2) * order_.size());
+  device_->run(change.rows, kernels::Combine{change, change, {}, trust});
+  return take_rows(*device_, change, places_);
 }
 
 Tensor Hessian::to_sweep(const Tensor& weight) const {
   return take_rows(*device_, transpose(*device_, weight), columns_);
 }
 
-Tensor Hessian::from_sweep(const Tensor& swept) const {
-  return transpose(*device_, take_rows(*device_, swept, places_));
-}
-
 Tensor Hessian::sweep(const Tensor& weight, const Tensor& pruned, size_t panel_rows,
-                      const std::function<void(const kernels::SweepPanel&, size_t)>& settle) const {
-  const Tensor wanted = to_sweep(weight);
-  const Tensor source = pruned ? to_sweep(pruned) : Tensor();
-  const Tensor out = device_->like(wanted);
-  const Tensor errors = device_->filled(wanted.rows, wanted.cols);
-  for (size_t end = wanted.rows, first = 0; end > 0; end = first) {
-    first = (end - 1) / panel_rows * panel_rows;
-    const auto panel = [&](const Floats& all) { return all.row_range(first, end - first); };
-    if (const size_t later = wanted.rows - end; later > 0) {
-      device_->multiply(
-          {panel(errors), panel(factor_).col_range(end, later), errors.row_range(end, later)});
-    }
-    settle({panel(out), panel(wanted), panel(errors), panel(factor_).col_range(first, end - first),
-            source ? panel(source) : Floats()},
-           first);
+                      const Settle& settle) const {
+  Tensor out;
+  {
+    const Tensor wanted = to_sweep(weight);
+    const Tensor source = pruned ? to_sweep(pruned) : Tensor();
+    const Tensor errors = device_->filled(wanted.rows, wanted.cols);
+    out = device_->like(wanted);
+    sweep_rows(*device_, {out, wanted, errors, factor_, source}, 0, panel_rows, settle);
   }
-  return from_sweep(out);
+  return transpose(*device_, take_rows(*device_, out, places_));
 }
 
 }  // namespace bitpress

@@ -18,28 +18,28 @@ class Hessian {
   // By energy, the sweep takes the strongest inputs first, while others can still make up for them.
   enum class Order { AsStored, ByEnergy };
 
-  // Nothing if no damping helps.
-  static std::optional<Hessian> of(Device& device, const InputStatistics& statistics, Order order);
+  // Nothing if no damping helps. It frees the Gram matrix.
+  static std::optional<Hessian> of(Device& device, InputStatistics& statistics, Order order);
 
   // What an error in each column costs once the others have made up for it: [1, inputs].
   Tensor importance() const;
   // Each place's column.
   const std::vector<int32_t>& order() const { return order_; }
 
-  // The weight whose outputs on our inputs come nearest to the source's.
-  Tensor corrected(const Tensor& weight, const Tensor& cross_term) const;
+  // Regresses a cross term on the inputs: [inputs, its columns].
+  Tensor solved(const Tensor& cross_term) const;
 
   // Calls `settle` for each panel of rows, with its first, from the last panel on. Gives the weight
   // that they leave, which is zero wherever `pruned` is, if that is given.
+  using Settle = std::function<void(const kernels::SweepPanel&, size_t first)>;
   Tensor sweep(const Tensor& weight, const Tensor& pruned, size_t panel_rows,
-               const std::function<void(const kernels::SweepPanel&, size_t first)>& settle) const;
+               const Settle& settle) const;
 
  private:
   Hessian(Device& device, std::vector<int32_t> order, size_t tokens);
 
-  // Between a weight and the transposed one, in order, that a sweep works on.
+  // The transposed weight, in order, that a sweep works on.
   Tensor to_sweep(const Tensor& weight) const;
-  Tensor from_sweep(const Tensor& swept) const;
 
   Device* device_;
   std::vector<int32_t> order_;
@@ -47,6 +47,9 @@ class Hessian {
   size_t tokens_;
   Tensor factor_;
 };
+
+// The weight if it has zeros, which may have been pruned and so must stay; else nothing.
+Tensor if_pruned(Device& device, const Tensor& weight);
 
 // Compresses some rows of a target, given the values that they should stand for. If the source has
 // zeros, which must stay, `pruned` holds its rows.

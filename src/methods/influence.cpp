@@ -19,7 +19,8 @@
 namespace bitpress {
 namespace {
 
-void add_influence(const Model& model, const StepBack& step, Influence& influence) {
+void add_influence(const StepBack& step, Influence& influence) {
+  const Model& model = step.store.model();
   Device& device = model.device();
   std::map<std::string, Job> probes;
   BlockJobs jobs;
@@ -28,15 +29,17 @@ void add_influence(const Model& model, const StepBack& step, Influence& influenc
     job.layer.scheme = probe_scheme(job.layer.cols);
     jobs[module] = &job;
   }
-  Block block(model, step.block, jobs, step.inputs, step.inputs, step.inputs);
+  Block block(step.store, step.block, jobs, step.inputs, step.inputs, step.inputs);
   block.on_batch = step.on_batch;
   uncorrected_gptq(block);
 
   std::map<std::string, Var> weights;
-  for (const auto& [module, target] : block.targets) {
+  for (auto& [module, target] : block.targets) {
     if (!target.fitted.values) continue;
-    device.add_to(target.fitted.values, target.source, -1);  // now the errors
-    block.use(module, weights[module] = Var(target.source, true));
+    target.fitted.codes = {};
+    const Tensor source = block.source_weight(module);
+    device.add_to(target.fitted.values, source, -1);  // now the errors
+    block.use(module, weights[module] = Var(source, true));
   }
   const double share = 0.25 / (step.inputs.shape().sequences * step.inputs.shape().length);
   const auto add_squares = [&] {
@@ -86,33 +89,69 @@ fs::path folder_with_room(uint64_t bytes) {
        format_bytes(bytes));
 }
 
+// The model and the text of a measurement.
+struct Subject {
+  Subject(const Source& source, const Calibration& settings, const RunOptions& run)
+      : device(open_device(run)),
+        model(source, *device),
+        rehearsal(model, run, true),
+        sample(rehearsal, settings, run),
+        shape(measured_part(sample.shape())) {
+    Fingerprint key;
+    key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));
+    key.add(source.checkpoint());
+    if (device->is_gpu()) key.add("gpu");
+    key.add(settings.id_bytes());
+    key.add(fmt::format("{}", fmt::join(opening_ids(model), " ")));
+    cache_name = "influence/" + key.hex() + ".json";
+    influence = parse_influence(read_cached(cache_name).value_or("{}"));
+  }
+
+  bool needs_work() const { return model.has_head() && influence.empty(); }
+
+  // Also reserves the memory.
+  Forecast forecast() {
+    Influence unused;
+    Cost weighing =
+        forward_and_back_cost(sample, [&](const StepBack& step) { add_influence(step, unused); });
+    weighing.host_bytes = model.outline(model.blocks() - 1).bytes_on(shape_device()) / 4;  // codes
+    const Cost text = sample.cost();
+    Cost all = text;
+    rehearsal.reserve(all.then(weighing), "lower --context, or ");
+    return {{{kWritingText, text.seconds}, {kWeighing, weighing.seconds}},
+            rehearsal.process_bytes(all)};
+  }
+
+  std::unique_ptr<Device> device;
+  Model model;
+  Rehearsal rehearsal;
+  CalibrationSet sample;
+  HiddenStates::Shape shape;
+  std::string cache_name;
+  Influence influence;
+};
+
 }  // namespace
 
-Influence measure_influence(const Source& source, const Calibration& settings, Footprint later_work,
+Forecast influence_forecast(const Source& source, const Calibration& settings,
                             const RunOptions& run) {
-  const std::unique_ptr<Device> device = open_device(run);
-  const Model model(source, *device);
-  const CalibrationSet sample(model, settings, later_work, run);
-  if (!model.has_head()) return {};
-  const HiddenStates::Shape shape = measured_part(sample.shape());
-  model.reserve({batches_of(shape)[0].size() * shape.length, 3, 6, 3}, "lower --context, or ");
+  Subject subject(source, settings, run);
+  return subject.needs_work() ? subject.forecast() : Forecast();
+}
 
-  Fingerprint key;
-  key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));
-  key.add(source.checkpoint());
-  if (device->is_gpu()) key.add("gpu");
-  key.add(settings.id_bytes());
-  key.add(fmt::format("{}", fmt::join(opening_ids(model), " ")));
-  const std::string name = "influence/" + key.hex() + ".json";
-  Influence influence = parse_influence(read_cached(name).value_or("{}"));
-  if (!influence.empty()) return influence;
-
-  forward_and_back(model, sample, folder_with_room(backward_disk_bytes(model, shape)),
+Influence measure_influence(const Source& source, const Calibration& settings,
+                            const RunOptions& run) {
+  Subject subject(source, settings, run);
+  Influence& influence = subject.influence;
+  if (!subject.needs_work()) return influence;
+  subject.forecast();
+  forward_and_back(subject.model, subject.sample,
+                   folder_with_room(backward_disk_bytes(subject.model, subject.shape)),
                    settings.seed, run,
-                   [&](const StepBack& step) { add_influence(model, step, influence); });
+                   [&](const StepBack& step) { add_influence(step, influence); });
   Json json = Json::object();
   for (const auto& [layer, kl] : influence) append(json, layer, kl);
-  write_cached(name, dump_json(json), "the layers' sensitivity", run);
+  write_cached(subject.cache_name, dump_json(json), "the layers' sensitivity", run);
   return influence;
 }
 

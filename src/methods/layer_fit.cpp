@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "calibrate/algebra.h"
+#include "calibrate/backward.h"
 
 namespace bitpress {
 namespace {
@@ -56,7 +57,7 @@ Fitted fit_in_turns(Device& device, const OutputOrder& order, const Tensor& weig
     device.copy(turn.values, all.values.row_range(first, own.rows));
     if (turn.codes.rows > 0 && all.codes.rows == 0)
       all.codes.reset(turn.codes.scheme, weight.rows, weight.cols);
-    for (size_t r = 0; r < turn.codes.rows; ++r)
+    for (size_t r = 0; r < turn.codes.rows && device.computes(); ++r)
       all.codes.copy_rows(turn.codes, r, 1, order.outputs[first + r]);
   }
   all.values = take_rows(device, all.values, order.places);
@@ -75,22 +76,41 @@ Fitted fit_layer(const Block& block, const std::string& module, const Tensor& wa
                       : fit(wanted, pruned);
 }
 
+// The weight whose outputs on our inputs come nearest to the source's.
+Tensor corrected(Device& device, const Tensor& weight, const Tensor& solved, bool is_of_outputs) {
+  if (!solved) return weight;
+  Tensor sum = is_of_outputs ? transpose(device, solved) : device.like(weight);
+  if (!is_of_outputs)
+    device.multiply({sum, weight, transposed(solved), false, 1, precision_for(weight.cols)});
+  device.add_to(sum, weight);
+  return sum;
+}
+
 }  // namespace
 
+Tensor if_pruned(Device& device, const Tensor& weight) {
+  if (!device.computes()) return weight;
+  const Tensor values = device.on_host(weight);
+  return std::count(values.data, values.data + values.size(), 0.0F) > 0 ? weight : Tensor();
+}
+
 void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, const RowFit& fit) {
-  each_input(block, statistics, [&](const InputStatistics& statistics) {
-    const std::optional<Hessian> hessian = Hessian::of(block.device(), statistics, order);
-    for (size_t i = 0; i < statistics.modules.size(); ++i) {
-      const std::string& module = statistics.modules[i];
+  Device& device = block.device();
+  each_input(block, statistics, [&](InputStatistics& statistics) {
+    const std::optional<Hessian> hessian = Hessian::of(device, statistics, order);
+    Tensor solved;
+    if (hessian && statistics.cross_term)
+      solved = hessian->solved(std::exchange(statistics.cross_term, {}));
+    for (const std::string& module : statistics.modules) {
       Target& target = block.targets.at(module);
       if (!hessian) {
         target.fallback = "its inputs' Hessian is singular, even with damping";
         continue;
       }
-      const Tensor wanted = statistics.cross_terms.empty()
-                                ? target.source
-                                : hessian->corrected(target.source, statistics.cross_terms[i]);
-      const Tensor pruned = target.has_zeros ? target.source : Tensor();
+      Tensor wanted = block.source_weight(module);
+      const Tensor pruned = if_pruned(device, wanted);
+      wanted = corrected(device, wanted, solved, statistics.is_of_outputs);
+      if (statistics.is_of_outputs) solved = {};
       block.keep(module, fit_layer(block, module, wanted, pruned,
                                    [&](const Tensor& rows, const Tensor& zeros) {
                                      return fit(target, rows, zeros, *hessian);

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "base/forecast.h"
 #include "budget/plan_budget.h"
 #include "engine/model.h"
 #include "plan/method.h"
@@ -21,16 +22,21 @@ extern const Method kMagnitude, kRandom, kWanda, kSparseGpt, kBestPruning;
 // makes up for the earlier layers' errors.
 void uncorrected_gptq(Block& block);
 void corrected_sparsegpt(Block& block);
+RowsFit gptq_of_head(Device& device, const Job& job, InputStatistics& statistics);
 
 // Tunes the scales of all blocks together, on the KL from the source's predictions. Each step takes
 // one window forward and back, a block at a time, so memory does not grow with the model's depth.
 std::unique_ptr<FinalStage> make_distiller(const Model& model, const std::vector<BlockJobs>& blocks,
-                                           const CalibrationSet& sample);
+                                           const CalibrationSet& sample, uint64_t seed);
 
 // For every layer that text reaches, or for none if the model has no head. It depends on no budget,
 // format or option, and is kept in the user's cache for as long as the checkpoint and the text do
-// not change. It fails at once if the device has no room for the `later_work`.
-Influence measure_influence(const Source& source, const Calibration& settings, Footprint later_work,
+// not change.
+Influence measure_influence(const Source& source, const Calibration& settings,
+                            const RunOptions& run);
+
+// Its stages, of which there are none if the cache has it. It fails if memory cannot hold them.
+Forecast influence_forecast(const Source& source, const Calibration& settings,
                             const RunOptions& run);
 
 }  // namespace bitpress

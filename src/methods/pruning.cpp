@@ -11,23 +11,27 @@ namespace bitpress {
 namespace {
 
 // Drops the weights whose size, times their input's, is least.
-Tensor prune_by_inputs(Device& device, const Target& target, const std::vector<float>& squares) {
-  const Layer& layer = target.job->layer;
-  std::vector<float> values = device.to_host(target.source);
-  std::vector<float> scores(layer.cols);
-  SparseRow row;
-  row.reset(DType::F32, layer.cols, layer.sparsity->run);
-  for (size_t first = 0; first < values.size(); first += layer.cols) {
-    // The floor keeps the weights of an input that never fired, unless they must go.
-    for (size_t k = 0; k < layer.cols; ++k)
-      scores[k] = values[first + k] * std::sqrt(squares[k] + 1e-20F);
-    if (!row.load(scores.data())) fail_not_finite(*target.job);
-    row.prune_by_magnitude();
-    std::ignore = row.store_dense(scores.data());
-    for (size_t k = 0; k < layer.cols; ++k)
-      values[first + k] = scores[k] == 0 ? 0 : values[first + k];
-  }
-  return device.from_host(values, layer.cols);
+Tensor prune_by_inputs(Device& device, const Job& job, const Tensor& weight,
+                       const std::vector<float>& squares) {
+  const Layer& layer = job.layer;
+  Tensor pruned = device.like(weight);
+  device.charge(Device::HostWork::Copy, 20 * weight.size());
+  device.write_on_host(pruned, [&](const Floats& to) {
+    const Tensor values = device.on_host(weight);
+    std::vector<float> scores(layer.cols);
+    SparseRow row;
+    row.reset(DType::F32, layer.cols, layer.sparsity->run);
+    for (size_t r = 0; r < to.rows; ++r) {
+      // The floor keeps the weights of an input that never fired, unless they must go.
+      for (size_t k = 0; k < layer.cols; ++k)
+        scores[k] = values[r][k] * std::sqrt(squares[k] + 1e-20F);
+      if (!row.load(scores.data())) fail_not_finite(job);
+      row.prune_by_magnitude();
+      std::ignore = row.store_dense(scores.data());
+      for (size_t k = 0; k < layer.cols; ++k) to[r][k] = scores[k] == 0 ? 0 : values[r][k];
+    }
+  });
+  return pruned;
 }
 
 void prune_in_order(Block& block, Statistics statistics) {
@@ -45,10 +49,11 @@ void prune_in_order(Block& block, Statistics statistics) {
 }
 
 void wanda(Block& block, const Calibration& /*settings*/) {
-  each_input(block, Statistics::Squares, [&](const InputStatistics& statistics) {
+  each_input(block, Statistics::Moments, [&](const InputStatistics& statistics) {
     const std::vector<float> squares = block.device().to_host(statistics.squares);
     for (const std::string& module : statistics.modules)
-      block.keep(module, {prune_by_inputs(block.device(), block.targets.at(module), squares)});
+      block.keep(module, {prune_by_inputs(block.device(), *block.targets.at(module).job,
+                                          block.source_weight(module), squares)});
   });
 }
 
@@ -58,17 +63,15 @@ const Method kWanda{.command = "sparsify",
                     .name = "wanda",
                     .needs = Method::Needs::Importance,
                     .stand_in = &kMagnitude,
-                    .fit = wanda,
-                    .footprint = {.weight_copies = 2}};
+                    .fit = wanda};
 
-const Method kSparseGpt{
-    .command = "sparsify",
-    .name = "sparsegpt",
-    .needs = Method::Needs::Hessians,
-    .stand_in = &kMagnitude,
-    .fit = [](Block& block,
-              const Calibration& /*settings*/) { prune_in_order(block, Statistics::Gram); },
-    .footprint = {.weight_copies = 2, .hessians = 3}};
+const Method kSparseGpt{.command = "sparsify",
+                        .name = "sparsegpt",
+                        .needs = Method::Needs::Hessians,
+                        .stand_in = &kMagnitude,
+                        .fit = [](Block& block, const Calibration& /*settings*/) {
+                          prune_in_order(block, Statistics::Gram);
+                        }};
 
 void corrected_sparsegpt(Block& block) { prune_in_order(block, Statistics::CrossTerms); }
 

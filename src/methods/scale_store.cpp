@@ -63,6 +63,24 @@ ScaleStore::Layers ScaleStore::load(size_t block, const File& fixed, const File*
   return layers;
 }
 
+ScaleStore::Layers ScaleStore::rehearse_load(Device& device, size_t block,
+                                             bool wants_gradients) const {
+  Layers layers;
+  for (const auto& [module, offsets] : offsets_[block]) {
+    const size_t rows = offsets.job->layer.rows;
+    const auto read = [&](size_t copies, size_t cols) {
+      return device.filled(copies * rows, cols);
+    };
+    Loaded& layer = layers[module];
+    layer.start = layer.tuned = {offsets.job, read(1, offsets.code_words), read(1, offsets.groups),
+                                 read(1, offsets.groups)};
+    layer.state = read(Loaded::kFields, offsets.groups);
+    device.charge(Device::HostWork::Copy, 3 * (layer.state.size() + layer.start.codes.size()));
+    layer.weight = Var(layer.tuned.weights(device), wants_gradients);
+  }
+  return layers;
+}
+
 void ScaleStore::save(size_t block, const Layers& layers, const File& state) const {
   for (const auto& [module, layer] : layers)
     write_tensor(device_, state, offsets_[block].at(module).state_at, layer.state);

@@ -41,6 +41,8 @@ class ScaleStore {
   void keep(const Block& block, const File& fixed, const File& state) const;
   // Those that were kept. Without a `state`, they are as they were then.
   Layers load(size_t block, const File& fixed, const File* state, bool wants_gradients) const;
+  // The same on the device of a rehearsal, from no file.
+  Layers rehearse_load(Device& device, size_t block, bool wants_gradients) const;
   void save(size_t block, const Layers& layers, const File& state) const;
 
  private:

@@ -13,9 +13,12 @@ namespace {
 class SignRounder {
  public:
   SignRounder(Block& block, const std::string& module, const Calibration& settings)
-      : block_(block), module_(module), target_(block.targets.at(module)) {
+      : block_(block),
+        module_(module),
+        target_(block.targets.at(module)),
+        source_(block.source_weight(module)) {
     Device& device = block.device();
-    const Tensor& source = target_.source;
+    const Tensor& source = source_;
     const Tile plain = fit_codes(device, *target_.job, source);
     const size_t groups = plain.groups;
     for (DeviceCodes* codes : {&current_, &best_})
@@ -38,7 +41,7 @@ class SignRounder {
   }
 
   void finish() {
-    if (!is_reached_) return block_.use(module_, target_.source);
+    if (!is_reached_) return block_.use(module_, source_);
     block_.keep(module_, decoded(block_.device(), best_.download(block_.device())));
   }
 
@@ -46,7 +49,7 @@ class SignRounder {
   void write_weights(const Tensor& gradient, double pace) {
     block_.device().run(
         offsets_.rows,
-        kernels::SignRoundStep{current_.tile(), target_.source, gradient, offsets_, low_shares_,
+        kernels::SignRoundStep{current_.tile(), source_, gradient, offsets_, low_shares_,
                                high_shares_, static_cast<float>(pace * rate_),
                                static_cast<float>(pace * range_rate_)});
     weight_ = Var(current_.weights(block_.device()), true);
@@ -56,6 +59,7 @@ class SignRounder {
   Block& block_;
   const std::string& module_;
   const Target& target_;
+  Tensor source_;
   DeviceCodes current_, best_;
   Var weight_;
   Tensor offsets_, low_shares_, high_shares_;
@@ -94,7 +98,7 @@ const Method kSignRound{.command = "quantize",
                         .scheme_fault = signround_fault,
                         .stand_in = &kSearch,
                         .fit = signround,
-                        .footprint = {.weight_copies = 5, .widest_copies = 6},
+                        .fit_head = gptq_of_head,
                         .iters = 200,
                         .batch = 8,
                         .takes_lr = true};

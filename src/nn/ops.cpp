@@ -16,6 +16,14 @@ Var Ops::linear(const Var& x, const Var& weight, const Tensor& bias) {
   });
 }
 
+Var Ops::linear(const Var& x, const Bf16Matrix& weight, const Tensor& bias) {
+  Tensor out = device().allocate(x.rows(), weight.pairs.rows);
+  device().multiply({out, x.value(), transposed(weight), false, 1, precision_});
+  if (bias) device().add_to(out, bias.repeated(out.rows));
+  return record(out, x.wants_gradient(),
+                [=, this](const Tensor& dout) { add_product(x, dout, weight, precision_); });
+}
+
 Var Ops::add(const Var& x, const Var& y, float times) {
   Tensor out = device().like(x.value());
   device().run(out.rows, kernels::Combine{out, x.value(), y.value(), 1, times});

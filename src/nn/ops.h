@@ -19,6 +19,7 @@ class Ops : public Tape {
 
   // x weight' + bias, where the bias may be empty.
   Var linear(const Var& x, const Var& weight, const Tensor& bias = {});
+  Var linear(const Var& x, const Bf16Matrix& weight, const Tensor& bias);
   Var add(const Var& x, const Var& y, float times = 1);  // x + times y
   Var scale(const Var& x, float factor);
   // Times constants: as many as it has, or one row of them.

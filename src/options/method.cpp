@@ -34,17 +34,17 @@ void refuse_idle_flags(const CalibratedOptions& options, const Method& method, b
 }
 
 // A file that is called "builtin" or "self" is taken as a file.
-void choose_text(const Method& method, const Json& recipe, Calibration& settings) {
-  std::string word = lower(settings.text.string());
-  if (word.empty()) {
-    const Json& dataset = member(recipe, "dataset");
-    const bool wants_builtin = dataset == "builtin" || (method.runs_once && dataset != "self");
-    word = wants_builtin ? "builtin" : "self";
-  } else if (std::filesystem::is_regular_file(settings.text)) {
-    return;
+void choose_text(const Json& recipe, Calibration& settings) {
+  using enum Calibration::Text;
+  const Json& dataset = member(recipe, "dataset");
+  const std::string word = settings.file.empty() && dataset.is_string()
+                               ? dataset.get<std::string>()
+                               : lower(settings.file.string());
+  if (!std::filesystem::is_regular_file(settings.file) && (word == "builtin" || word == "self")) {
+    settings.text = word == "self" ? Own : Builtin;
+  } else if (!settings.file.empty()) {
+    settings.text = File;
   }
-  settings.is_builtin = word == "builtin";
-  if (settings.is_builtin || word == "self") settings.text = settings.is_builtin ? word : "";
 }
 
 }  // namespace
@@ -76,13 +76,13 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options, co
   if (options.seed.value_or(0) < 0) fail_usage("--seed must not be negative");
   if (!runs_model) return std::nullopt;
 
-  Calibration settings{.text = options.calibration,
+  Calibration settings{.file = options.calibration,
                        .samples = choose_count(options.samples, "--samples", recipe, "nsamples"),
                        .context = choose_count(options.context, "--context", recipe, "seqlen"),
                        .seed = static_cast<uint64_t>(
                            options.seed ? *options.seed : int_member(recipe, "seed").value_or(0)),
                        .on_gpu = options.device.starts_with("cuda")};
-  choose_text(method, recipe, settings);
+  choose_text(recipe, settings);
   if (method.runs_once) settings.usual_tokens = 4096;
   if (method.iters == 0) return settings;
 

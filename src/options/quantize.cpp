@@ -30,7 +30,14 @@ const Format& choose_format(const QuantizeOptions& options, const Request& reque
 }
 
 const Method& choose_method(const QuantizeOptions& options, const Request& request) {
-  if (!options.method.empty()) return method_named("quantize", options.method, {});
+  if (!options.method.empty()) {
+    const Method& method = method_named("quantize", options.method, {});
+    if (!options.time.empty() && !method.needs_data())
+      fail_usage("the method {} has no use for --time; leave out one of them", method.name);
+    return method;
+  }
+  if (!options.time.empty())
+    return method_named("quantize", "gptq", {});  // until the model is known
   if (request.recipe_method != nullptr) return *request.recipe_method;
   return method_named("quantize", request.recipe.method, options.recipe);
 }
@@ -60,7 +67,9 @@ Request read_request(const QuantizeOptions& options) {
   request.method = &choose_method(options, request);
   request.fp8_kv_cache = wants_fp8_kv_cache(options, request);
   // A recipe's rates and iterations are those of its own method.
-  const Json& settings = request.method == request.recipe_method ? request.recipe.carried : Json();
+  const Json& settings = request.method == request.recipe_method && options.time.empty()
+                             ? request.recipe.carried
+                             : Json();
   request.calibration = read_calibration(options, *request.method, settings, request.fp8_kv_cache);
   if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
   if (request.recipe.format != request.format) request.recipe.carried = nullptr;

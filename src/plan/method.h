@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,10 +17,13 @@ namespace bitpress {
 
 // The settings of a run that needs data.
 struct Calibration {
-  std::filesystem::path text;  // empty: the model writes its own
-  bool is_builtin = false;     // `text` only names the program's own text
+  // The usual one is the built-in text, where the model can read it and it is long enough, and
+  // otherwise the model's own.
+  enum class Text : uint8_t { Usual, Builtin, Own, File };
+  Text text = Text::Usual;
+  std::filesystem::path file;
   std::optional<int> samples;
-  size_t usual_tokens = 0;  // if not 0, what the default of `samples` comes to
+  size_t usual_tokens = 0;  // if not 0, the most that the default of `samples` comes to
   std::optional<int> context;
   std::optional<int> batch;  // these two are set for a method that follows a gradient
   std::optional<int> iters;
@@ -27,11 +31,13 @@ struct Calibration {
   std::optional<double> range_lr;
   uint64_t seed = 0;
   bool on_gpu = false;
-  // The windows of `text`, once a CalibrationSet has read them. Copies share them: a pipe gives its
-  // text once.
+  Json timed;  // what --time chose, for a resumed run to keep
+  // The windows of a given text, once a CalibrationSet has read them. Copies share them: a pipe
+  // gives its text once.
   std::shared_ptr<std::vector<int32_t>> ids = std::make_shared<std::vector<int32_t>>();
 
   std::string text_name() const;  // for messages
+  std::string dataset() const;    // for manifests; empty for the usual text
   // The ids as bytes. A fingerprint takes these, as they are all that the work sees of the file.
   std::string_view id_bytes() const;
   // Those that are set, under the names that AutoRound's manifest gives them.
@@ -40,20 +46,18 @@ struct Calibration {
 
 class Block;
 class CalibrationSet;
+class Device;
 class FinalStage;
 class Model;
 class Source;
 class SparseRow;
+struct InputStatistics;
 struct Job;
 struct Layer;
+struct Tensor;
 
-// What the work on a block holds at once, at the least.
-struct Footprint {
-  size_t tokens = 1;
-  size_t weight_copies = 1;
-  size_t widest_copies = 3;  // of the widest layer's outputs
-  size_t hessians = 0;       // of the widest layer's inputs
-};
+// Gives the codes for some rows of a layer.
+using RowsFit = std::function<Tile(const Tensor& rows)>;
 
 using BlockJobs = std::map<std::string, const Job*>;  // by module name within a block
 
@@ -76,11 +80,14 @@ struct Method {
   const Method* stand_in = nullptr;  // for the layers that data does not reach
   void (*fit)(Block&, const Calibration&) = nullptr;
   std::unique_ptr<FinalStage> (*final_stage)(const Model&, const std::vector<BlockJobs>&,
-                                             const CalibrationSet&) = nullptr;  // may give none
-  Footprint footprint;
-  // Only the source is run, and gives each target its inputs' energies. A little text will do, so
-  // the default is the built-in one.
+                                             const CalibrationSet&,
+                                             uint64_t seed) = nullptr;  // may give none
+  // For the head, which comes in slices. It gives nothing if the statistics are of no use.
+  RowsFit (*fit_head)(Device&, const Job&, InputStatistics&) = nullptr;
+  // Only the source is run, and gives the moments of each target's inputs. A little text will do.
   bool runs_once = false;
+  // Each layer aims at the source's outputs, so `fit` takes both models through the block in steps.
+  bool corrects = false;
 
   // The defaults of --iters and --batch, or 0 if it does not take them.
   int iters = 0;

@@ -78,10 +78,8 @@ Json carried_fields(const Request& request) {
   if (!request.calibration && !(request.recipe_method && request.recipe_method->needs_data()))
     return carried;
   Json settings = request.calibration ? request.calibration->to_json() : Json::object();
-  if (request.calibration && !request.calibration->text.empty())
-    settings["dataset"] = request.calibration->text.filename().string();
-  else if (request.calibration && request.method->runs_once)
-    settings["dataset"] = "self";
+  if (request.calibration && !request.calibration->dataset().empty())
+    settings["dataset"] = request.calibration->dataset();
   for (const char* key :
        {"enable_alg_ext", "dataset", "lr", "minmax_lr", "nsamples", "seqlen", "batch_size", "seed"})
     if (!settings.contains(key)) carried.erase(key);
@@ -109,13 +107,11 @@ void warn_of_calibration(const Request& request, Plan& plan) {
   if (member(carried, "enable_alg_ext") == true)
     plan.warnings.emplace_back("the recipe's enable_alg_ext is ignored; try --method best");
   if (const Json& dataset = member(carried, "dataset");
-      !dataset.is_null() &&
-      (request.calibration->is_builtin ? dataset != "builtin"
-                                       : request.calibration->text.empty() && dataset != "self")) {
-    plan.warnings.push_back(
-        fmt::format("the recipe was calibrated on {}, but this run uses {}; add "
-                    "--calibration to repeat it",
-                    dataset.dump(), request.calibration->text_name()));
+      !dataset.is_null() && request.calibration->text != Calibration::Text::File &&
+      dataset != request.calibration->dataset()) {
+    plan.warnings.push_back(fmt::format(
+        "the recipe was calibrated on {}, but this run is not; add --calibration to repeat it",
+        dataset.dump()));
   }
 }
 

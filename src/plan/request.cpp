@@ -34,8 +34,14 @@ Scheme Request::with_flags(Scheme from_recipe) const {
 }
 
 std::string Calibration::text_name() const {
-  if (is_builtin) return "the built-in text";
-  return text.empty() ? "the model's own text" : text.string();
+  if (text == Text::File) return file.string();
+  return text == Text::Own || (text == Text::Usual && ids->empty()) ? "the model's own text"
+                                                                    : "the built-in text";
+}
+
+std::string Calibration::dataset() const {
+  if (text == Text::File) return file.filename().string();
+  return text == Text::Builtin ? "builtin" : text == Text::Own ? "self" : "";
 }
 
 std::string_view Calibration::id_bytes() const {

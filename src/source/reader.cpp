@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/run.h"
+#include "base/strings.h"
 #include "codecs/cast.h"
 #include "codecs/sparsity.h"
 
@@ -170,6 +171,9 @@ const float* StackReader::floats(size_t row, size_t count) {
 size_t streaming_threads(const RunOptions& run) {
   constexpr uint64_t kThreadMemory = 64 << 20;
   const uint64_t budget = memory_budget(run);
+  if (run.memory > 0 && budget < kThreadMemory / 2)
+    fail_usage("this does not fit in a --memory of {}; give it --memory 32MiB or more",
+               format_bytes(budget));
   if (budget < kThreadMemory)
     warn(run, "one thread may need 64 MiB, which is more than --memory allows");
   return std::clamp<size_t>(budget / kThreadMemory, 1, thread_count(run));

@@ -94,7 +94,7 @@ std::string fingerprint(const Plan& plan) {
   if (plan.calibration) {
     hash.add(plan.calibration->to_json().dump());
     if (plan.calibration->on_gpu) hash.add("gpu");
-    if (!plan.calibration->text.empty()) hash.add(plan.calibration->id_bytes());
+    hash.add(plan.calibration->id_bytes());
   }
   for (const OutputFile& file : plan.files) {
     hash.add(file.name);

@@ -198,7 +198,7 @@ std::vector<int32_t> read_corpus(const fs::path& file, const fs::path& tokenizer
 std::vector<int32_t> read_builtin_text(const fs::path& tokenizer_file, size_t vocabulary,
                                        size_t most, size_t window) {
   CorpusBuilder builder(tokenizer_file, vocabulary, most, window);
-  builder.add_text(builtin_text());
+  builder.add_text(builtin_text(tokenizer_file.parent_path()));
   return builder.finish();
 }
 

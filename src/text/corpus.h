@@ -20,8 +20,9 @@ std::vector<int32_t> read_corpus(const std::filesystem::path& file,
                                  const std::filesystem::path& tokenizer_file, size_t vocabulary,
                                  size_t most, size_t window = 0, const RunOptions& run = {});
 
-// Some thousands of tokens of prose, code, mathematics, chat and many languages.
-std::string_view builtin_text();
+// Some 30,000 tokens of prose, code, mathematics, many languages, and chats. Those have the turn
+// markers of the model's chat template, if it is of a common kind.
+std::string builtin_text(const std::filesystem::path& model_folder);
 
 // As read_corpus(), from that text.
 std::vector<int32_t> read_builtin_text(const std::filesystem::path& tokenizer_file,

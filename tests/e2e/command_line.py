@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,11 @@ class Bitpress:
         _, prefix, message = done.stderr.partition("bitpress: error: ")
         assert prefix, done.stderr
         return message
+
+    def least_memory(self, *arguments) -> int:
+        """In MiB, as the refusal of less names it."""
+        message = self.error(*arguments, "--memory", "1MB", status=WRONG_USAGE)
+        return int(re.search(r"--memory (\d+)MiB or more", message)[1])
 
     def refusal(self, source, output: Path, *flags, status: int | None = FAILED) -> str:
         """The message of a `quantize` that must fail before it writes anything."""

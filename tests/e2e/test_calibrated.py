@@ -64,6 +64,29 @@ def test_data_lowers_the_loss_in_every_format(loss, tiny_model, flags):
     assert max(map(kl, methods)) < 0.8 * kl("search")
 
 
+@pytest.mark.parametrize("method", ["fast", "gptq"])
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("llama-wide", "--include lm_head"), ("gpt2", "--format groupwise-int --group-size 32")],
+)
+def test_a_packed_head_is_calibrated(
+    bitpress, data, decode, tiny_model, tmp_path, method, name, flags
+):
+    """GPT-2's is its embedding."""
+    source = tiny_model(name)
+    model = load_model(source)
+    states = model.base_model(HELD_OUT).last_hidden_state.detach()
+    errors = {}
+    for each, more in (("search", ()), (method, data)):
+        bitpress.quantize(
+            source, tmp_path / each, "--bits", 3, "--method", each, *flags.split(), *more
+        )
+        weights = decode(tmp_path / each)
+        head = weights.get("lm_head.weight", weights.get("transformer.wte.weight"))
+        errors[each] = (states @ (head - model.lm_head.weight.detach()).T).square().mean()
+    assert errors[method] < 0.9 * errors["search"]
+
+
 @pytest.mark.parametrize("scheme", ["W8A8", "FP8_BLOCK"])
 def test_schemes_with_8_bit_activations(loss, tiny_model, scheme):
     search, best = (
@@ -108,10 +131,11 @@ def test_pruned_weights_stay_zero_in_8_bits(bitpress, data, decode, tiny_model, 
     assert distance(rounded, exact) < 0.04
 
 
-def test_the_model_writes_its_own_text_by_default(bitpress, tiny_model, tmp_path):
+def test_the_model_writes_its_own_text(bitpress, tiny_model, tmp_path):
     source, flags = tiny_model("llama"), ("--bits", 3, "--group-size", 32)
     bitpress.quantize(source, tmp_path / "search", *flags)
-    bitpress.quantize(source, tmp_path / "gptq", *flags, "--method", "gptq", "--context", 32)
+    own = ("--method", "gptq", "--calibration", "self", "--context", 32)
+    bitpress.quantize(source, tmp_path / "gptq", *flags, *own)
     search, gptq = (
         bitpress.json("eval", tmp_path / name, "--against", source, "--context", 32, "--seed", 1)
         for name in ("search", "gptq")

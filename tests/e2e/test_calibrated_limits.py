@@ -47,7 +47,8 @@ def test_a_killed_run_resumes_to_the_same_bytes(bitpress, data, tmp_path, out, w
     shutil.rmtree(out)
     out.with_name("out.partial.1").rename(partial_of(out))
     # With so little memory, the hidden states stay on the disk.
-    summary = bitpress.json(*arguments, "--threads", 3, "--memory", "1MB")
+    least = bitpress.least_memory(*arguments, "--threads", 3)
+    summary = bitpress.json(*arguments, "--threads", 3, "--memory", f"{least}MiB")
     assert summary["resumed_bytes"] > 0
     assert weights(out) == weights(tmp_path / "whole")
     assert not list(out.glob(".*"))
@@ -60,7 +61,7 @@ def test_distilling_lowers_the_loss_and_resumes_to_the_same_bytes(bitpress, tmp_
     bitpress.quantize(source, tmp_path / "whole", *flags, "--samples", 96)
 
     def steps_saved():
-        state = partial_of(out) / ".scratch" / "student-state.bin"
+        state = partial_of(out) / ".scratch" / "distil-state.bin"
         return int.from_bytes(state.read_bytes()[-8:], "little") if state.exists() else 0
 
     arguments = ("quantize", source, "-o", out, *flags, "--samples", 96)

@@ -22,10 +22,8 @@ def test_a_real_model_says_what_it_says_in_transformers(online_bitpress, hub_mod
 
 def test_weights_that_do_not_fit_are_read_again(bitpress, tiny_model):
     command = ("generate", tiny_model("qwen3.5-moe"), "--prompt", PROMPT)
-    assert (
-        bitpress.json(*command)["token_ids"]
-        == bitpress.json(*command, "--memory", "100KB")["token_ids"]
-    )
+    least = ("--memory", f"{bitpress.least_memory(*command)}MiB")
+    assert bitpress.json(*command)["token_ids"] == bitpress.json(*command, *least)["token_ids"]
 
 
 def test_sampling_is_seeded(bitpress, tiny_model):

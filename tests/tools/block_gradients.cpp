@@ -40,7 +40,8 @@ void run(const std::string& name, size_t block, const fs::path& folder) {
   Weights weights = model.weights(block);
   for (const auto& [module, outline] : model.outline(block).linears()) {
     Var& weight = weights.linear(module, outline.weight.rows(), outline.weight.cols()).weight;
-    wanted[module] = weight = Var(weight.value(), true);
+    wanted[module] = weight =
+        Var(load_rows(*device, *outline.matrix, 0, outline.weight.rows()), true);
   }
   const Tensor upstream = device->filled(tokens.size(), model.state_width());
   device->copy(device->from_host(read_values<float>(folder / "upstream"), model.hidden()),

@@ -22,7 +22,8 @@ void run(const std::string& name, const fs::path& folder) {
     return read_tensor(*device, file, 0, file.size() / sizeof(float) / model.hidden(),
                        model.hidden());
   };
-  const Divergence result = divergence(model, read("source"), read("ours"));
+  WeightStore store(model);
+  const Divergence result = divergence(store, read("source"), read("ours"));
   write_tensor(*device, File(folder / "dours", File::Mode::Write), 0, result.gradient);
   std::cout << result.kl << '\n';
 }

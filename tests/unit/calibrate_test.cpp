@@ -1,6 +1,7 @@
 // The linear algebra and the grids under the calibrated methods.
 
 #include <cmath>
+#include <numeric>
 
 #include "calibrate/algebra.h"
 #include "calibrate/codes.h"
@@ -41,12 +42,37 @@ TEST_P(Cholesky, RefusesASingularMatrix) {
 
 TEST_P(Cholesky, HessianDampsAMatrixThatIsSlightlyIndefinite) {
   const auto works = [&](float link) {
-    const InputStatistics site{.tokens = 1 << 20,
-                               .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
+    InputStatistics site{.tokens = 1 << 20,
+                         .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
     return Hessian::of(*device, site, Hessian::Order::ByEnergy).has_value();
   };
   EXPECT_TRUE(works(2));
   EXPECT_FALSE(works(100));
+}
+
+TEST_P(Cholesky, SolvesALargeSystemToFourDigits) {
+  const size_t n = 530;  // whose largest products are rounded
+  const Tensor gram = gram_of(*device, any(3 * n, n));
+  const Tensor expected = any(n, 8);
+  const Tensor x = device->like(expected);
+  device->multiply({x, gram, expected});
+  ASSERT_TRUE(factor_in_place(*device, gram));
+  solve_in_place(*device, gram, x);
+  const OnHost got(*device, x), wanted(*device, expected);
+  for (size_t i = 0; i < x.size(); ++i) ASSERT_NEAR(got.data[i], wanted.data[i], 2e-3);
+}
+
+TEST_P(Cholesky, AHugeTokenDoesNotMakeTheHessian) {
+  const Tensor x = any(512, 16);
+  const auto trace = [&] {
+    InputStatistics statistics;
+    statistics.add(*device, x, Statistics::Gram);
+    const std::vector<float> energies = device->to_host(diagonal_of(statistics.gram));
+    return std::accumulate(energies.begin(), energies.end(), 0.0);
+  };
+  const double before = trace();
+  device->add_to(x.row_range(0, 1), x.row_range(0, 1), 1e4);
+  EXPECT_NEAR(trace(), before, 0.2 * before);
 }
 
 TEST(Grid, ScalesAreThoseThatTheFormatStores) {

@@ -3,7 +3,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "codecs/cast.h"
+#include "device/memory_pool.h"
 #include "devices.h"
+#include "targets.h"
 
 namespace bitpress {
 namespace {
@@ -74,6 +77,45 @@ TEST(Device, ProductsDoNotDependOnThreads) {
     results.push_back(device->to_host(out));
   }
   EXPECT_EQ(results[0], results[1]);
+}
+
+TEST(Device, AWeightInBf16GivesTheBitsOfTheSameInF32) {
+  const std::unique_ptr<Device> device = cpu::make_device(2);
+  on_every_target([&] {
+    std::mt19937 random(5);
+    for (int trial = 0; trial < 40; ++trial) {
+      const Tensor wide =
+          random_tensor(*device, 1 + random() % 200, 2 + 2 * (random() % 400), random);
+      const Bf16Matrix stored{device->allocate(wide.rows, wide.cols / 2)};
+      narrow(wide.data, DType::BF16, stored.pairs.data, wide.size());
+      widen(stored.pairs.data, DType::BF16, wide.data, wide.size());
+      const bool flip = trial % 2 == 0;
+      const Tensor x =
+          random_tensor(*device, 2 + random() % 60, flip ? wide.cols : wide.rows, random);
+      const auto product = [&](Factor weight) {
+        const Tensor out = device->allocate(x.rows, flip ? wide.rows : wide.cols);
+        device->multiply({out, x, flip ? transposed(weight) : weight, false, 1,
+                          static_cast<Precision>(trial % 3)});
+        return device->to_host(out);
+      };
+      ASSERT_EQ(product(stored), product(wide)) << "trial " << trial;
+    }
+  });
+}
+
+TEST(MemoryPool, KeepsIdleMemoryOnlyWithinItsLimit) {
+  std::mt19937 random(6);
+  MemoryPool pool(false);
+  pool.set_limit(40 << 20);
+  std::array<std::shared_ptr<void>, 4> live;
+  for (int i = 0; i < 2000; ++i) {
+    std::shared_ptr<void>& slot = live[random() % live.size()];
+    slot = {};
+    slot = pool.take((1 + random() % 9) << 20);
+  }
+  EXPECT_LE(pool.most_held(), 40 << 20);
+  EXPECT_GT(pool.most_held(), pool.most_used());
+  EXPECT_LT(pool.fresh_bytes(), uint64_t{2000} * (4 << 20));  // so some was used again
 }
 
 double attended(const Attention& how, size_t row, size_t col) {

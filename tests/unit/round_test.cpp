@@ -112,6 +112,39 @@ TEST(Round, SearchGivesTheSameBytesOnEveryTargetAndKeepsZeros) {
   }
 }
 
+TEST(Round, ErrorsCancelOnTheInputsMean) {
+  std::mt19937 random(5);
+  double plain = 0;
+  double cancelled = 0;
+  for (int trial = 0; trial < 100; ++trial) {
+    Sample sample = random_sample(random);
+    const size_t cols = sample.rows.cols;
+    if (cols < 64) continue;
+    const std::vector<float> variances(cols, 1);
+    std::vector<float> means(cols);
+    for (float& mean : means) mean = std::normal_distribution<float>()(random);
+    const auto error_on_mean = [&](const std::vector<float>& values) {
+      double squares = 0;
+      for (size_t first = 0; first < values.size(); first += cols) {
+        double sum = 0;
+        for (size_t k = 0; k < cols; ++k)
+          sum += means[k] * (values[first + k] - sample.values[first + k]);
+        squares += sum * sum;
+      }
+      return squares;
+    };
+    const FitOptions options{Effort::Thorough, variances, means};
+    const std::vector<float> values = decoded(sample, options);
+    for (size_t i = 0; i < values.size(); ++i) ASSERT_TRUE(sample.values[i] != 0 || values[i] == 0);
+    on_every_target([&] { ASSERT_EQ(decoded(sample, options), values) << "trial " << trial; });
+    if (sample.scheme.bits < 4) continue;
+    plain += 1;
+    cancelled +=
+        error_on_mean(values) / error_on_mean(decoded(sample, {Effort::Thorough, variances}));
+  }
+  EXPECT_LT(cancelled, 0.3 * plain);
+}
+
 TEST(Round, ReportsWhatItCannotHold) {
   on_every_target([] {
     for (const float bad : {NAN, -NAN, INFINITY, -INFINITY, 1e30F}) {

@@ -1,49 +1,15 @@
 #include "device/cpu/cpu_device.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
-#include <map>
 
-#include "base/buffer.h"
 #include "base/dtype.h"
 #include "base/thread_pool.h"
+#include "codecs/cast.h"
+#include "device/memory_pool.h"
 
 namespace bitpress::cpu {
 namespace {
-
-// Hands freed memory out again: fresh pages cost more than most kernels that fill them.
-class MemoryPool {
- public:
-  std::shared_ptr<void> take(size_t wanted) {
-    // Eight sizes to an octave, with room for a vector to read past the end.
-    const size_t padded = wanted + Buffer<float>::kSlack;
-    const size_t bytes = round_up(padded, std::bit_floor(padded) / 8);
-    AlignedMemory memory;
-    if (auto after = idle_.upper_bound(bytes);
-        after != idle_.begin() && (--after)->first == bytes) {
-      memory = std::move(idle_.extract(after).mapped());
-      idle_bytes_ -= bytes;
-    } else {
-      if (idle_bytes_ > kMostIdleBytes) {
-        idle_.clear();
-        idle_bytes_ = 0;
-      }
-      memory = allocate_aligned(bytes);
-    }
-    const FreeAligned free = memory.get_deleter();
-    return {memory.release(), [this, bytes, free](void* data) {
-              idle_.emplace(bytes, AlignedMemory(data, free));
-              idle_bytes_ += bytes;
-            }};
-  }
-
- private:
-  static constexpr size_t kMostIdleBytes = 128 << 20;
-
-  std::multimap<size_t, AlignedMemory> idle_;
-  size_t idle_bytes_ = 0;
-};
 
 void copy_rows(const float* from, size_t from_stride, float* to, size_t to_stride,
                const Floats& shape) {
@@ -54,6 +20,10 @@ void copy_rows(const float* from, size_t from_stride, float* to, size_t to_strid
 class CpuDevice : public Device {
  public:
   using Device::Device;
+
+  bool takes_bf16() const override { return true; }
+  void limit_memory(uint64_t bytes) override { memory_.set_limit(bytes); }
+  void release_idle_memory() override { memory_.shrink_to(0); }
 
   Tensor allocate(size_t rows, size_t cols) override {
     std::shared_ptr<void> memory = memory_.take(rows * cols * sizeof(float));
@@ -69,6 +39,7 @@ class CpuDevice : public Device {
   }
 
   void run(size_t items, const kernels::Kernel& kernel) override {
+    if (const auto* flip = std::get_if<kernels::Transpose>(&kernel)) return transpose(*flip);
     const size_t tasks = std::min(items, 4 * threads().size());
     threads().run(tasks, [&](size_t task, size_t /*worker*/) {
       launch(kernel, items * task / tasks, items * (task + 1) / tasks);
@@ -87,6 +58,20 @@ class CpuDevice : public Device {
   }
 
  private:
+  // By squares that stay in the cache. The portable kernel takes a line of it for each number.
+  void transpose(const kernels::Transpose& flip) {
+    constexpr size_t kSide = 128;
+    const Floats& from = flip.x;
+    threads().run(ceil_div(from.cols, kSide), [&](size_t task, size_t /*worker*/) {
+      const size_t col = task * kSide;
+      for (size_t row = 0; row < from.rows; row += kSide) {
+        transpose_words(from[row] + col, from.stride * sizeof(float), flip.out[col] + row,
+                        flip.out.stride * sizeof(float), std::min(kSide, from.rows - row),
+                        std::min(kSide, from.cols - col));
+      }
+    });
+  }
+
   MemoryPool memory_;
 };
 

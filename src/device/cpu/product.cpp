@@ -27,6 +27,23 @@ HWY_INLINE Floats part_of(const Factor& factor, size_t row, size_t rows, size_t 
                            : factor.matrix.row_range(row, rows).col_range(col, cols);
 }
 
+// The same of a BF16 factor, widened into memory that lasts until the thread's next call.
+HWY_INLINE Floats widened_part_of(const Factor& factor, size_t row, size_t rows, size_t col,
+                                  size_t cols) {
+  if (factor.transposed) {
+    std::swap(row, col);
+    std::swap(rows, cols);
+  }
+  thread_local Buffer<float> memory;
+  const size_t stride = round_up(cols, kLanes) + kLanes;
+  const Floats part{memory.resize(rows * stride), rows, cols, stride};
+  for (size_t r = 0; r < rows; ++r) {
+    for (size_t c = 0; c < cols; c += kLanes)
+      store(load_weights<true>(factor.matrix[row + r], col + c), part[r] + c);
+  }
+  return part;
+}
+
 // The sum is cut into equal stretches. Each stretch of each panel of the right factor is packed
 // once, followed by its columns' scales; a thread then packs a band of the left, and meets them
 // all.
@@ -78,8 +95,9 @@ class PackedProduct {
   HWY_NOINLINE void pack_right(size_t panel) const {
     const size_t col = (first_panel_ + panel) * kTileCols;
     for (size_t s = 0; s < stretches_; ++s) {
-      const Floats from =
-          part_of(p_.b, s * step_, length_of(s), col, std::min(kTileCols, p_.out.cols - col));
+      const size_t cols = std::min(kTileCols, p_.out.cols - col);
+      const Floats from = p_.b.is_bf16 ? widened_part_of(p_.b, s * step_, length_of(s), col, cols)
+                                       : part_of(p_.b, s * step_, length_of(s), col, cols);
       thread_local Buffer<float> memory;
       const Floats plain{kPairs ? memory.resize(step_ * kTileCols) : packed(s, panel),
                          round_up(length_of(s), kPerWord), kTileCols, kTileCols};
@@ -141,7 +159,7 @@ void multiply_matrices(const Product& product, ThreadPool* threads) {
   if (is_thin(product)) {
     share_out(threads, ceil_div(product.out.cols, kThinCols),
               [&](size_t task) { multiply_thin(product, task * kThinCols); });
-  } else if (BITPRESS_HAS_PAIRS && product.precision == Precision::Fast) {
+  } else if (BITPRESS_HAS_PAIRS && product.precision != Precision::Exact) {
     PackedProduct<BITPRESS_HAS_PAIRS>(product).run(threads);
   } else {
     PackedProduct<false>(product).run(threads);

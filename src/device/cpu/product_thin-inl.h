@@ -19,7 +19,17 @@ namespace bitpress::HWY_NAMESPACE {
 constexpr size_t kThinCols = 192;  // for a thread at a time
 
 HWY_INLINE bool is_thin(const Product& p) {
-  return !p.a.transposed && p.out.rows <= (p.b.transposed ? 32 : 1);
+  const size_t most_rows = p.b.transposed ? 32 : p.b.is_bf16 ? 0 : 1;
+  return !p.a.transposed && p.out.rows <= most_rows && p.precision != Precision::Fine;
+}
+
+// A vector of a row's numbers, from the k-th on.
+template <bool kBf16>
+HWY_INLINE VF load_weights(const float* row, size_t k) {
+  if constexpr (!kBf16) return load(row + k);
+  const hn::Rebind<uint16_t, DF> halves;
+  const auto narrow = hn::LoadU(halves, reinterpret_cast<const uint16_t*>(row) + k);
+  return float_of(hn::ShiftLeft<16>(hn::PromoteTo(DU(), narrow)));
 }
 
 HWY_INLINE void put(const Product& p, size_t row, size_t col, float sum) {
@@ -27,7 +37,7 @@ HWY_INLINE void put(const Product& p, size_t row, size_t col, float sum) {
 }
 
 // The dot products of kRows rows of a with three of b's, as far as there are any before `end`.
-template <size_t kRows>
+template <size_t kRows, bool kBf16>
 HWY_INLINE void dot_rows(const Product& p, size_t row, size_t col, size_t end) {
   const Floats a = p.a.matrix.row_range(row, kRows);
   const float* b[3];
@@ -42,8 +52,9 @@ HWY_INLINE void dot_rows(const Product& p, size_t row, size_t col, size_t end) {
   // Weights come from main memory. Each pass over these rows fetches one of the next three.
   const float* next = p.b.matrix[std::min(col + 3 + row / kRows % 3, p.b.matrix.rows - 1)];
   for (size_t k = 0; k < whole; k += kLanes) {
-    __builtin_prefetch(next + k, 0, 2);
-    const VF weights[3] = {load(b[0] + k), load(b[1] + k), load(b[2] + k)};
+    __builtin_prefetch(next + (kBf16 ? k / 2 : k), 0, 2);
+    const VF weights[3] = {load_weights<kBf16>(b[0], k), load_weights<kBf16>(b[1], k),
+                           load_weights<kBf16>(b[2], k)};
 #pragma GCC unroll 4
     for (size_t r = 0; r < kRows; ++r) {
       const VF inputs = load(a[r] + k);
@@ -59,7 +70,8 @@ HWY_INLINE void dot_rows(const Product& p, size_t row, size_t col, size_t end) {
   }
   for (size_t r = 0; r < kRows; ++r) {
     for (size_t c = 0; c < 3 && col + c < end; ++c) {
-      for (size_t k = whole; k < a.cols; ++k) totals[r][c] += a[r][k] * b[c][k];
+      for (size_t k = whole; k < a.cols; ++k)
+        totals[r][c] += a[r][k] * hn::GetLane(load_weights<kBf16>(b[c], k));
       put(p, row + r, col + c, totals[r][c]);
     }
   }
@@ -88,15 +100,20 @@ HWY_INLINE void mix_rows(const Product& p, size_t col, size_t end) {
   }
 }
 
+template <bool kBf16>
+HWY_NOINLINE void dot_all_rows(const Product& p, size_t first, size_t end) {
+  for (size_t col = first; col < end; col += 3) {
+    size_t row = 0;
+    for (; row + 4 <= p.out.rows; row += 4) dot_rows<4, kBf16>(p, row, col, end);
+    for (; row < p.out.rows; ++row) dot_rows<1, kBf16>(p, row, col, end);
+  }
+}
+
 // Makes kThinCols columns of the result.
 inline HWY_NOINLINE void multiply_thin(const Product& p, size_t first) {
   const size_t end = std::min(first + kThinCols, p.out.cols);
   if (!p.b.transposed) return mix_rows(p, first, end);
-  for (size_t col = first; col < end; col += 3) {
-    size_t row = 0;
-    for (; row + 4 <= p.out.rows; row += 4) dot_rows<4>(p, row, col, end);
-    for (; row < p.out.rows; ++row) dot_rows<1>(p, row, col, end);
-  }
+  (p.b.is_bf16 ? dot_all_rows<true> : dot_all_rows<false>)(p, first, end);
 }
 
 }  // namespace bitpress::HWY_NAMESPACE

@@ -40,7 +40,7 @@ Tensor narrowed(Device& device, const Floats& x) {
 void multiply(Gpu gpu, const Product& product) {
   if (product.out.rows == 0 || product.out.cols == 0) return;
   Gemm gemm = as_gemm(product);
-  if (product.precision == Precision::Exact ||
+  if (product.precision != Precision::Fast ||
       std::min(product.out.rows, product.out.cols) < kLeastBf16Side)
     return gpu.driver.gemm(gemm);
   const Tensor first = narrowed(gpu.device, product.b.matrix);

@@ -7,15 +7,16 @@
 
 namespace bitpress::kernels {
 
-constexpr size_t kPanelRows = 64;
+constexpr size_t kPanelRows = 32;
 
 // For kernels whose item is a strip of columns, which depend on no other.
 struct ColumnStrip {
-  static constexpr size_t kWidth = 128;
-  static size_t count(const Floats& of) { return (of.cols + kWidth - 1) / kWidth; }
+  // A narrow matrix has narrow strips, so that every thread gets some.
+  BITPRESS_PORTABLE static size_t width(const Floats& of) { return of.cols > 256 ? 128 : 32; }
+  static size_t count(const Floats& of) { return (of.cols + width(of) - 1) / width(of); }
 
   BITPRESS_PORTABLE ColumnStrip(const Floats& of, size_t item)
-      : first(item * kWidth), size(of.cols - first < kWidth ? of.cols - first : kWidth) {}
+      : first(item * width(of)), size(of.cols - first < width(of) ? of.cols - first : width(of)) {}
 
   // Adds `times` row `from_row` of `from` to row `row` of `to`.
   template <class Team>
@@ -27,6 +28,25 @@ struct ColumnStrip {
   }
 
   size_t first, size;
+};
+
+// Adds each column of x to its sum, and its squares to theirs. An item is a strip.
+struct AddMoments {
+  Floats sums, squares, x;
+
+  template <class Team>
+  BITPRESS_PORTABLE void operator()(Team team, size_t item) const {
+    const ColumnStrip strip(x, item);
+    float* sum = sums.data + strip.first;
+    float* square = squares.data + strip.first;
+    for (size_t r = 0; r < x.rows; ++r) {
+      const float* row = x[r] + strip.first;
+      team.each(strip.size, [&](size_t i) {
+        sum[i] += row[i];
+        square[i] += row[i] * row[i];
+      });
+    }
+  }
 };
 
 // An item is a row of `out`.

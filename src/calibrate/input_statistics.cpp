@@ -1,0 +1,48 @@
+#include "calibrate/input_statistics.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/knob.h"
+#include "calibrate/algebra.h"
+
+namespace bitpress {
+
+Tensor taming_factors(Device& device, const Tensor& x, float times) {
+  std::vector<float> factors = device.to_host(row_dots(device, x, x));
+  const float most = times * typical(factors);
+  if (device.computes() && !(std::ranges::max(factors) > most)) return {};
+  for (float& factor : factors) factor = factor > most ? std::sqrt(most / factor) : 1;
+  return device.from_host(factors, 1);
+}
+
+Tensor scaled_rows(Device& device, const Tensor& x, const Tensor& factors) {
+  if (!factors) return x;
+  Tensor rows = device.like(x);
+  device.run(x.rows, kernels::Multiply{rows, x, factors});
+  return rows;
+}
+
+Tensor InputStatistics::add(Device& device, const Tensor& x, Statistics wanted, size_t length) {
+  tokens += x.rows;
+  Tensor factors = taming_factors(device, x, KNOB("TAME", 64));
+  if (length && KNOB("FIRST", 1) != 1) {
+    std::vector<float> f = factors ? device.to_host(factors) : std::vector<float>(x.rows, 1);
+    for (size_t r = 0; r < x.rows; r += length) f[r] *= KNOB("FIRST", 1);
+    factors = device.from_host(f, 1);
+  }
+  const Tensor rows = scaled_rows(device, x, factors);
+  if (wanted != Statistics::Moments) {
+    if (!gram) gram = device.filled(x.cols, x.cols);
+    add_upper_gram(device, rows, gram);
+    return factors;
+  }
+  if (!sums) {
+    sums = device.filled(1, x.cols);
+    squares = device.filled(1, x.cols);
+  }
+  device.run(kernels::ColumnStrip::count(rows), kernels::AddMoments{sums, squares, rows});
+  return factors;
+}
+
+}  // namespace bitpress
