@@ -23,14 +23,9 @@ Tensor scaled_rows(Device& device, const Tensor& x, const Tensor& factors) {
   return rows;
 }
 
-Tensor InputStatistics::add(Device& device, const Tensor& x, Statistics wanted, size_t length) {
+Tensor InputStatistics::add(Device& device, const Tensor& x, Statistics wanted) {
   tokens += x.rows;
   Tensor factors = taming_factors(device, x, KNOB("TAME", 64));
-  if (length && KNOB("FIRST", 1) != 1) {
-    std::vector<float> f = factors ? device.to_host(factors) : std::vector<float>(x.rows, 1);
-    for (size_t r = 0; r < x.rows; r += length) f[r] *= KNOB("FIRST", 1);
-    factors = device.from_host(f, 1);
-  }
   const Tensor rows = scaled_rows(device, x, factors);
   if (wanted != Statistics::Moments) {
     if (!gram) gram = device.filled(x.cols, x.cols);

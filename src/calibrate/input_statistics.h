@@ -17,7 +17,7 @@ enum class Statistics {
 // compressed model, a row for each token.
 struct InputStatistics {
   // Adds rows to the moments or to the Gram matrix, and gives the factors that they were taken at.
-  Tensor add(Device& device, const Tensor& x, Statistics wanted, size_t length = 0);
+  Tensor add(Device& device, const Tensor& x, Statistics wanted);
 
   std::vector<std::string> modules;  // those that are targets
   size_t tokens = 0;

@@ -54,7 +54,7 @@ class Accumulator {
   void see_ours(const Pass::LayerInput& seen) {
     const Tensor& x = seen.input.value();
     const Tensor factors =
-        sums_.add(block_->device(), x, wanted_, expert_ ? 0 : block_->wanted.shape().length);
+        sums_.add(block_->device(), x, wanted_);
     if (wants_source()) add_cross_term(x, factors, seen.residual.value());
   }
 
@@ -151,8 +151,7 @@ void add_moments(Block& block, const Pass::LayerInput& seen) {
   InputStatistics& moments = block.moments[call->input];
   if (std::ranges::count(moments.modules, seen.module) == 0) moments.modules.push_back(seen.module);
   if (seen.module == moments.modules[0])
-    moments.add(block.device(), seen.input.value(), Statistics::Moments,
-                expert_number(seen.module) ? 0 : block.wanted.shape().length);
+    moments.add(block.device(), seen.input.value(), Statistics::Moments);
 }
 
 void each_input(Block& block, Statistics wanted, const std::function<void(InputStatistics&)>& fit) {

@@ -16,7 +16,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/knob.h"
 #include "codecs/codec.h"
 #include "codecs/panel-inl.h"
 
@@ -53,11 +52,42 @@ HWY_INLINE Range range_of(const float* group, size_t cols) {
   return {float_of(most_negative), hn::BitCast(DF(), most_positive)};
 }
 
+// A few large weights make a model's huge activations, and no statistic of the inputs shows which.
+// So an error counts for more, the further its weight stands out from the group: twice at 4.5
+// deviations, and tenfold at 8.
+class Prominence {
+ public:
+  HWY_INLINE Prominence(const Group& group, VF per_unit) {
+    VF squares[2] = {splat(0), splat(0x1p-20F)};
+#pragma GCC unroll 2
+    for (size_t k = 0; k < group.cols; ++k) {
+      const VF x = group[k] * per_unit;
+      squares[0] = std::exchange(squares[1], squares[0] + x * x);
+    }
+    cost_ = splat(0.05F * static_cast<float>(group.cols)) / (squares[0] + squares[1]);
+  }
+
+  // Of a weight times `per_unit`.
+  HWY_INLINE VF operator()(VF x) const {
+    const VF excess = x * x * cost_;
+    return splat(1) + excess * excess;
+  }
+
+ private:
+  VF cost_;
+};
+
 // The candidate with the least squared error, weighted by importance; of equals, the plain one.
 template <class Rule>
 HWY_INLINE Grid least_error_grid(const Rule& rule, const Group& group, Stretches stretches,
                                  size_t count) {
   const VF per_unit = splat(1) / at_least(largest_of(group.range), splat(0x1p-60F));
+  const Prominence prominence(group, per_unit);
+  thread_local Buffer<float> buffer;
+  float* costs = buffer.resize(group.cols * kLanes);
+  for (size_t k = 0; k < group.cols; ++k)
+    store(prominence(group[k] * per_unit) * splat(group.importance[k]), costs + k * kLanes);
+
   Grid best = rule.grid(group.range, 1);
   VF least = splat(INFINITY);
   for (size_t c = 0; c <= count; ++c) {
@@ -69,7 +99,7 @@ HWY_INLINE Grid least_error_grid(const Rule& rule, const Group& group, Stretches
     for (size_t k = 0; k < group.cols; ++k) {
       const VF level = rule.round(clamp(group[k] * per_scale, low, high));
       const VF error = (group[k] - level * grid.scale) * per_unit;
-      loss = loss + error * error * splat(group.importance[k]);
+      loss = loss + error * error * load(costs + k * kLanes);
     }
     const auto better = loss < least;
     least = select(better, loss, least);
@@ -92,18 +122,10 @@ HWY_INLINE VF shorten(VF value) {
 template <class Rule>
 HWY_INLINE Grid best_aligned_grid(const Rule& rule, const Group& group, Stretches stretches) {
   constexpr size_t kCandidates = 6;
-  const float kOutlierCost = KNOB("OC", 0.15F);  // a weight of 4 deviations counts about sevenfold
   // Weights are taken relative to the largest, so that no sum overflows.
   const VF unit = at_least(largest_of(group.range), splat(0x1p-60F));
   const VF per_unit = splat(1) / unit;
-  VF squares[2] = {splat(0), splat(0x1p-20F)};
-#pragma GCC unroll 2
-  for (size_t k = 0; k < group.cols; ++k) {
-    const VF x = group[k] * per_unit;
-    squares[0] = std::exchange(squares[1], squares[0] + x * x);
-  }
-  const VF outlier_cost =
-      splat(kOutlierCost * static_cast<float>(group.cols)) / (squares[0] + squares[1]);
+  const Prominence prominence(group, per_unit);
 
   VF zero[kCandidates];
   VF low[kCandidates];
@@ -124,9 +146,8 @@ HWY_INLINE Grid best_aligned_grid(const Rule& rule, const Group& group, Stretche
   for (size_t k = 0; k < group.cols; ++k) {
     const VF weight = group[k];
     const VF x = weight * per_unit;
-    const VF excess = x * x * outlier_cost;
     // With these lengths the products below are exact, so fused and plain multiply-add agree.
-    const VF w = shorten<8>((splat(1) + excess * excess) * splat(group.importance[k]));
+    const VF w = shorten<8>(prominence(x) * splat(group.importance[k]));
     const VF wx = shorten<16>(w * x);
     xx = xx + wx * x;
 #pragma GCC unroll 8

@@ -38,10 +38,7 @@ struct IntegerRule {
     constexpr Stretches kByBits[] = {{0.9F, 1.2F},   {0.92F, 1.1F},    {0.94F, 1.06F},
                                      {0.96F, 1.03F}, {0.975F, 1.015F}, {0.985F, 1.005F},
                                      {0.99F, 1.0F}};
-    if (effort == Effort::Search || KNOB("ALIGN", 0))
-      return best_aligned_grid(*this, group,
-                               {KNOB("LO", 0) ? KNOB("LO", 0) : kByBits[bits - 2].first,
-                                KNOB("HI", 0) ? KNOB("HI", 0) : kByBits[bits - 2].last});
+    if (effort == Effort::Search) return best_aligned_grid(*this, group, kByBits[bits - 2]);
     if (integers.positive_scales) return grid(group.range, 1);
     const float least_share = 1 - 1.2F / std::sqrt(2 * integers.half);
     return least_error_grid(*this, group, {1 / 1.12F, 1 / least_share}, 32);

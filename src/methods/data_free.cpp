@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/knob.h"
 #include "codecs/cast.h"
 #include "codecs/sparse_row.h"
 #include "methods/methods.h"
@@ -16,7 +15,7 @@ namespace {
 // Empty if the module is not there, or has too few rows to tell.
 std::vector<float> column_sizes(const Source& source, const std::string& module, size_t cols,
                                 bool from_last_rows) {
-  const size_t kRows = KNOB("ROWS", 128);
+  constexpr size_t kRows = 128;
   const Weight* weight = source.find(module + ".weight");
   if (weight == nullptr || weight->shape.size() != 2 || weight->cols != cols ||
       weight->rows < kRows || weight->is_encoded() || weight->transposed ||
@@ -37,6 +36,14 @@ std::vector<float> column_sizes(const Source& source, const std::string& module,
   return sizes;
 }
 
+// x to the power of quarters / 4. Unlike std::pow, this gives the same bits on every machine.
+float power(float x, int quarters) {
+  const float root = std::sqrt(std::sqrt(x));
+  float result = 1;
+  for (int i = 0; i < std::abs(quarters); ++i) result *= root;
+  return quarters < 0 ? 1 / result : result;
+}
+
 // Guesses each input's energy. It grows about as the gain of the norm before the layer does. And
 // training leaves the strongest inputs small weights in v_proj and up_proj, and large ones in
 // gate_proj. The powers were fitted to SmolLM2's activations.
@@ -54,13 +61,9 @@ std::vector<float> guess_importance(const Source& source, const Layer& layer) {
   for (size_t k = 0; k < layer.cols; ++k) {
     float factor = 1;
     if (!values.empty())
-      factor = gates.empty()
-                   ? std::pow(values[k], -KNOB("PV", 1.8))
-                   : std::pow(gates[k], KNOB("PG", 3)) * std::pow(values[k], -KNOB("PU", 3.75));
-    importance[k] = std::clamp(factor, KNOB("FLO", 0.125), KNOB("FHI", 64));
-    if (norm)
-      importance[k] *=
-          std::pow(std::abs(gains[k] + offset), gates.empty() ? KNOB("GA", 1.3) : KNOB("GM", 0.5));
+      factor = gates.empty() ? power(values[k], -7) : power(gates[k], 12) * power(values[k], -15);
+    importance[k] = std::clamp(factor, 0.125F, 64.0F);
+    if (norm) importance[k] *= power(std::abs(gains[k] + offset), gates.empty() ? 5 : 2);
   }
   const double mean =
       std::accumulate(importance.begin(), importance.end(), 0.0) / importance.size();

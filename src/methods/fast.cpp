@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/knob.h"
 #include "calibrate/codes.h"
 #include "methods/methods.h"
 
@@ -18,13 +17,14 @@ RowsFit search_under_moments(Device& device, const Job& job, InputStatistics& mo
   const double energy =
       std::accumulate(variances.begin(), variances.end(), 0.0) / variances.size() / moments.tokens;
   if (device.computes() && !std::isnormal(energy)) return {};
-  // The mean of a few tokens, as an expert may see, is mostly chance.
-  const double trust = KNOB("MEAN", 1) * moments.tokens / (moments.tokens + 16.0);
+  // Other text has another mean, and the mean of a few tokens, as an expert may see, is mostly
+  // chance. Trusting all of it loses more than trusting none.
+  const double trust = 0.6 * moments.tokens / (moments.tokens + 16.0);
   for (size_t k = 0; k < means.size(); ++k) {
     means[k] = static_cast<float>(trust * means[k] / moments.tokens / std::sqrt(energy));
     const auto square = static_cast<float>(variances[k] / energy / moments.tokens);
     // The floor keeps a little care for inputs that this text happens to leave idle.
-    variances[k] = std::max(square - means[k] * means[k], 0.0F) + KNOB("FLOOR", 0.02F);
+    variances[k] = std::max(square - means[k] * means[k], 0.0F) + 0.02F;
   }
   return [&device, &job, means, variances](const Tensor& rows) {
     return fit_codes(device, job, rows, {Effort::Thorough, variances, means});
