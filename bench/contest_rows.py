@@ -76,6 +76,8 @@ def quantize_row(method: str, bits: int, own_text: bool = False) -> Row:
     calibrated = method != "search"
     if calibrated:
         words += f" --samples {SAMPLES} --context {CONTEXT}"
+    if own_text:
+        words += " --calibration self"
     if method == "signround":
         words += f" --iters {ITERS} --batch {BATCH}"
     return Row(

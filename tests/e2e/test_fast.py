@@ -38,16 +38,33 @@ def test_the_error_goes_to_the_weak_inputs(bitpress, decode, uneven, tmp_path):
     assert errors["fast"] < 0.7 * errors["search"]
 
 
-def test_a_windows_first_token_has_no_say(bitpress, tiny_model, tmp_path):
-    windows = random_windows(4, 16)
-    for name, first in (("a", 7), ("b", 200)):
+@torch.no_grad()
+@pytest.mark.parametrize("method", ["fast", "gptq"])
+def test_a_huge_first_token_does_not_steer(bitpress, decode, tiny_model, tmp_path, method):
+    """Token 0 alone has the first channel, to which some of an MLP's rows answer hugely."""
+    tensors = load_tensors(tiny_model("llama"))
+    tensors["model.embed_tokens.weight"][:, 0] = 0
+    tensors["model.embed_tokens.weight"][0, 0] = 1
+    tensors["model.layers.0.self_attn.o_proj.weight"][0] = 0
+    for name in ("gate", "up"):
+        tensors[f"model.layers.0.mlp.{name}_proj.weight"][::4, 0] = 8
+    source = save_shards(shutil.copytree(tiny_model("llama"), tmp_path / "source"), tensors)
+    model, seen = load_model(source), []
+    layer = model.get_submodule(LAYER)
+    layer.register_forward_hook(lambda _, given, output: seen.append(given[0]))
+    windows = random_windows(16, 64, vocabulary=255) + 1
+    errors = []
+    for first in (1, 0):
         windows[:, 0] = first
-        text = write_ids(tmp_path / "text.jsonl", windows)
-        data = ("--calibration", text, "--context", 16)
-        bitpress.quantize(tiny_model("llama"), tmp_path / name, *FLAGS, "--method", "fast", *data)
-    changed = unequal(load_tensors(tmp_path / "a"), load_tensors(tmp_path / "b"))
-    assert any("layers.1.self_attn.q_proj" in name for name in changed)  # through attention
-    assert not any("layers.0.self_attn.q_proj" in name for name in changed)
+        model(windows)
+        data = ("--calibration", write_ids(tmp_path / "text.jsonl", windows), "--context", 64)
+        out = tmp_path / str(first)
+        only = ("--ignore", "self_attn", "--ignore", "gate_proj", "--ignore", "up_proj")
+        bitpress.quantize(source, out, *FLAGS, "--method", method, *data, *only)
+        gap = decode(out)[f"{LAYER}.weight"] - layer.weight
+        errors.append((seen[0][:, 1:] @ gap.T).square().mean())
+    assert seen[1][:, 0].square().sum() > 1000 * seen[1][:, 1:].square().sum()
+    assert errors[1] < 1.2 * errors[0]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +111,9 @@ def test_a_file_called_self_is_a_file(bitpress, tiny_model, tmp_path, monkeypatc
 
 def test_the_built_in_text_needs_a_tokenizer(bitpress, uneven, out):
     (uneven / "tokenizer.json").unlink()
-    assert "--calibration self" in bitpress.error("quantize", uneven, "-o", out, "--method", "fast")
+    flags = ("--method", "fast", "--samples", 2, "--context", 16)
+    assert "--calibration self" in bitpress.refusal(uneven, out, *flags, "--calibration", "builtin")
+    assert "own text" in bitpress.quantize(uneven, out, *flags)["calibration"]
 
 
 def test_fast_takes_no_steps(bitpress, tiny_model, out):
