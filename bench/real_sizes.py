@@ -131,12 +131,14 @@ def q4_k_m(setting: Setting) -> Record:
 
 
 GPTQ = "--method gptq --group-size 32 DATA"
+RECOMMENDED = "--format compressed-tensors --asym --avg-bits 4.82 --method gptq --samples 10"
 ROWS: dict[str, Callable[[Setting], Record]] = {
     "baseline-search": partial(ours, "", old=True),
     "search": partial(ours, ""),
     "fast": partial(ours, "--method fast"),
     "baseline-gptq": partial(ours, GPTQ, old=True),
     "gptq": partial(ours, f"{GPTQ} --memory 2GiB"),
+    "recommended": partial(ours, RECOMMENDED),
     "llm-compressor": llm_compressor,
     "q4_k_m": q4_k_m,
 }

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/knob.h"
 #include "calibrate/algebra.h"
 
 namespace bitpress {
+
+constexpr size_t kTokensPerSinkShare = 20;
 
 Tensor taming_factors(Device& device, const Tensor& x, float times) {
   std::vector<float> factors = device.to_host(row_dots(device, x, x));
@@ -23,9 +24,15 @@ Tensor scaled_rows(Device& device, const Tensor& x, const Tensor& factors) {
   return rows;
 }
 
-Tensor InputStatistics::add(Device& device, const Tensor& x, Statistics wanted) {
+Tensor InputStatistics::add(Device& device, const Tensor& x, Statistics wanted, size_t window) {
   tokens += x.rows;
-  Tensor factors = taming_factors(device, x, KNOB("TAME", 64));
+  Tensor factors = taming_factors(device, x, 8);
+  if (window > kTokensPerSinkShare) {
+    std::vector<float> raised = factors ? device.to_host(factors) : std::vector<float>(x.rows, 1);
+    for (size_t row = 0; row < x.rows; row += window)
+      raised[row] *= std::sqrt(static_cast<float>(window) / kTokensPerSinkShare);
+    factors = device.from_host(raised, 1);
+  }
   const Tensor rows = scaled_rows(device, x, factors);
   if (wanted != Statistics::Moments) {
     if (!gram) gram = device.filled(x.cols, x.cols);

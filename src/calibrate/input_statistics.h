@@ -17,7 +17,9 @@ enum class Statistics {
 // compressed model, a row for each token.
 struct InputStatistics {
   // Adds rows to the moments or to the Gram matrix, and gives the factors that they were taken at.
-  Tensor add(Device& device, const Tensor& x, Statistics wanted);
+  // Every token attends to its window's first, the attention sink, so errors in that one do not
+  // average out. Given the length of a `window`, it counts as a twentieth of one.
+  Tensor add(Device& device, const Tensor& x, Statistics wanted, size_t window = 0);
 
   std::vector<std::string> modules;  // those that are targets
   size_t tokens = 0;
@@ -30,9 +32,9 @@ struct InputStatistics {
 };
 
 // A window's first token, and a few others, carry activations thousands of times the usual, and
-// would make up nearly all of a sum. These factors, a column, shrink such rows to a few times the
-// typical length. Empty if no row needs it.
-Tensor taming_factors(Device& device, const Tensor& x, float most);
+// would make up nearly all of a sum. These factors, a column, shrink such rows to so many `times`
+// the typical energy. Empty if no row needs it.
+Tensor taming_factors(Device& device, const Tensor& x, float times);
 // A copy with each row times its factor, or without factors x itself.
 Tensor scaled_rows(Device& device, const Tensor& x, const Tensor& factors);
 

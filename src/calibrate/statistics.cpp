@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/knob.h"
 #include "calibrate/algebra.h"
 
 namespace bitpress {
@@ -53,8 +52,11 @@ class Accumulator {
 
   void see_ours(const Pass::LayerInput& seen) {
     const Tensor& x = seen.input.value();
+    // The sink's input to a layer that adds to the residual stream is huge already.
+    const bool favours_sink = !expert_ && !seen.residual.value() &&
+                              !block_->targets.at(first_module()).job->layer.sparsity;
     const Tensor factors =
-        sums_.add(block_->device(), x, wanted_);
+        sums_.add(block_->device(), x, wanted_, favours_sink ? block_->wanted.shape().length : 0);
     if (wants_source()) add_cross_term(x, factors, seen.residual.value());
   }
 
@@ -83,7 +85,7 @@ class Accumulator {
       gap = output_gap;
     }
     gap = scaled_rows(device, gap, factors);
-    gap = scaled_rows(device, gap, taming_factors(device, gap, KNOB("GAP", 16)));
+    gap = scaled_rows(device, gap, taming_factors(device, gap, 16));
     if (!sums_.cross_term) sums_.cross_term = device.filled(x.cols, gap.cols);
     device.multiply({sums_.cross_term, transposed(scaled_rows(device, x, factors)), gap, true, 1,
                      Precision::Fast});

@@ -69,8 +69,8 @@ double search_seconds(Device& device, size_t cols) {
   const double seconds = seconds_of(device, device.filled(1, 1), [&] {
     device.threads().run(tiles, [&](size_t /*tile*/, size_t /*worker*/) {
       Tile tile;
-      std::ignore = round_rows({weights.data(), DType::F32, kRows, cols, cols * sizeof(float)},
-                               {}, {Effort::Thorough}, tile);
+      std::ignore = round_rows({weights.data(), DType::F32, kRows, cols, cols * sizeof(float)}, {},
+                               {Effort::Thorough}, tile);
     });
   });
   return seconds / (tiles * weights.size());

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/knob.h"
 #include "calibrate/algebra.h"
 
 namespace bitpress {
@@ -63,8 +62,8 @@ std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, 
 
   // Far more than the usual 1%, which fits the calibration text better and other text worse. The
   // fewer the tokens, the less they tell about directions in which they happen to be weak.
-  const float least = KNOB("D0", 0.3F) +
-                      KNOB("D1", 0.25F) * energies.size() / (statistics.tokens + energies.size());
+  const auto beside_tokens = [&](float count) { return count / (statistics.tokens + count); };
+  const float least = 0.3F + 0.4F * beside_tokens(4096) + 0.25F * beside_tokens(energies.size());
   for (const float more : {1.0F, 10.0F, 100.0F}) {
     hessian.factor_ = damped_factor(device, gram, hessian.columns_, 1 + 1e-3F * more,
                                     least * more * typical(energies));
@@ -83,7 +82,7 @@ Tensor Hessian::solved(const Tensor& cross_term) const {
   const Tensor change = take_rows(*device_, cross_term, columns_);
   solve_in_place(*device_, factor_, change);
   // A regression on few tokens fits their noise.
-  const float trust = static_cast<float>(tokens_) / (tokens_ + KNOB("TRUST", 2) * order_.size());
+  const float trust = static_cast<float>(tokens_) / (tokens_ + 3.0F * order_.size());
   device_->run(change.rows, kernels::Combine{change, change, {}, trust});
   return take_rows(*device_, change, places_);
 }

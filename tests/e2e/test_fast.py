@@ -6,7 +6,7 @@ import pytest
 import torch
 from checkpoints import digests
 from command_line import WRONG_USAGE
-from torch_checkpoints import load_model, load_tensors, save_shards, unequal
+from torch_checkpoints import load_model, load_tensors, save_shards
 from torch_loss import random_windows, write_ids
 
 FLAGS = ("--bits", 3, "--group-size", 32)
