@@ -86,15 +86,16 @@ TEST_P(Parity, SweepsAndTheScaleSearch) {
     for (const Levels& levels :
          {Levels{-4, 3}, kFp8Levels, Levels{-4, 3, {}, 4, {-4, -1, 0.5F, 3}}}) {
       const Tensor& rounded = results.emplace_back(on.like(wanted));
-      on.run(2, kernels::RoundInOrder{{rounded, wanted, on.filled(22, 150), factor},
-                                      levels,
-                                      scales.reshaped(150),
-                                      zeros.reshaped(150),
-                                      on.filled(1, 150, 0.1F),
-                                      groups.data()});
+      on.run(kernels::ColumnStrip::count(wanted),
+             kernels::RoundInOrder{{rounded, wanted, on.filled(22, 150), factor},
+                                   levels,
+                                   scales.reshaped(150),
+                                   zeros.reshaped(150),
+                                   on.filled(1, 150, 0.1F),
+                                   groups.data()});
     }
     const Tensor& pruned = results.emplace_back(on.like(wanted));
-    on.run(2,
+    on.run(kernels::ColumnStrip::count(wanted),
            kernels::PruneInOrder{{pruned, wanted, on.filled(22, 150), factor}, on.like(wanted), 8});
     return results;
   });
