@@ -9,6 +9,7 @@
 #include "methods/methods.h"
 #include "options/options.h"
 #include "plan/planners.h"
+#include "source/reader.h"
 #include "stream/execute.h"
 
 namespace bitpress {
@@ -76,6 +77,9 @@ Summary write(const std::string& model, const std::string& component, const fs::
       summary.calibration = calibrator->description();
       prepare = [&](const PartialOutput& draft) { unplanned = calibrator->run(draft); };
     }
+    streaming_threads(options);  // refuses too little memory
+    if (!calibrator && memory_budget(options) < 64 << 20)
+      warn(options, "one thread may need 64 MiB, which is more than --memory allows");
     output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
     for (const std::string& warning : summary.warnings) warn(options, warning);
     output.on_kept = [&](const auto& paths) { report_kept(paths, summary, options); };

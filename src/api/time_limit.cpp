@@ -7,6 +7,7 @@
 #include "calibrate/calibrator.h"
 #include "methods/methods.h"
 #include "options/options.h"
+#include "stream/work_items.h"
 
 namespace bitpress {
 namespace {
@@ -51,13 +52,17 @@ std::string settle(Request& request, const QuantizeOptions& options, const Json&
   chosen.method = member(choice, "method").get<std::string>();
   chosen.samples = int_member(choice, "samples");
   chosen.iters = int_member(choice, "iters");
+  // The estimates are for the built-in text, which is not the default on a GPU.
+  const bool names_text = request.calibration->on_gpu && options.calibration.empty();
+  if (names_text) chosen.calibration = "builtin";
   const auto ids = request.calibration->ids;
   request.method = &method_named("quantize", chosen.method, {});
   request.calibration = read_calibration(chosen, *request.method, {}, request.fp8_kv_cache);
   request.calibration->ids = ids;
   request.calibration->timed = choice;
-  return fmt::format("--method {} --samples {}{}", chosen.method, *chosen.samples,
-                     chosen.iters ? fmt::format(" --iters {}", *chosen.iters) : "");
+  return fmt::format("--method {} --samples {}{}{}", chosen.method, *chosen.samples,
+                     chosen.iters ? fmt::format(" --iters {}", *chosen.iters) : "",
+                     names_text ? " --calibration builtin" : "");
 }
 
 }  // namespace
@@ -66,8 +71,18 @@ Forecast forecast_of(const Request& request, const Plan& plan, const RunOptions&
   RunOptions silent = run;
   silent.on_warning = nullptr;  // the work itself gives them
   Forecast forecast;
-  if (request.budget && request.method->needs_data())
-    forecast = influence_forecast(*plan.source, *request.calibration, silent);
+  try {
+    if (request.budget && request.method->needs_data())
+      forecast = influence_forecast(*plan.source, *request.calibration, silent);
+  } catch (const OutOfMemory& weighing) {
+    // The refusal must name what is enough for both stages.
+    try {
+      Calibrator(plan, silent).forecast();
+    } catch (const OutOfMemory& calibrating) {
+      if (calibrating.least_mebibytes > weighing.least_mebibytes) throw;
+    }
+    throw;
+  }
   Forecast rest = Calibrator(plan, silent).forecast();
   if (!forecast.stages.empty() && forecast.stages[0].seconds > 0)
     rest.stages.erase(rest.stages.begin());  // the text is written once
@@ -77,13 +92,12 @@ Forecast forecast_of(const Request& request, const Plan& plan, const RunOptions&
 
 std::string fit_into_time(double seconds, const QuantizeOptions& options, const fs::path& scratch,
                           const std::function<Plan(const Request&)>& plan_of, Request& request) {
-  if (const Json saved = saved_timing(scratch);
-      member(saved, "seconds") == seconds &&
-      (options.method.empty() || member(saved, "method") == request.method->name))
-    return settle(request, options, saved);
-
   const Stopwatch stopwatch;
   Plan plan = plan_of(request);
+  const std::string asked = fmt::format("{} {} {}", seconds, options.method, fingerprint(plan));
+  if (const Json saved = saved_timing(scratch); member(saved, "asked") == asked)
+    return settle(request, options, saved);
+
   // The text is read once, as a pipe allows, and each rung takes the start of it.
   Calibration& longest = *request.calibration;
   longest.usual_tokens = kLadder[0].tokens;
@@ -100,7 +114,7 @@ std::string fit_into_time(double seconds, const QuantizeOptions& options, const 
     const size_t samples = options.samples
                                ? *options.samples
                                : std::clamp<size_t>(rung.tokens / most.length, 1, most.sequences);
-    Json choice{{"seconds", seconds}, {"method", rung.method->name}, {"samples", samples}};
+    Json choice{{"asked", asked}, {"method", rung.method->name}, {"samples", samples}};
     if (rung.iters > 0) choice["iters"] = options.iters.value_or(rung.iters);
     std::string flags = settle(trial, options, choice);
     trial.calibration->ids = std::make_shared<std::vector<int32_t>>(

@@ -102,8 +102,8 @@ void Calibrator::make_forecast() {
   Cost all{.least_bytes =
                device_->is_gpu() ? 0 : tokenizer_cost(tokenizer_file(*plan_.source)).host_bytes};
   for (const auto& [name, cost] : stages()) all.then(cost);
-  rehearsal_.reserve(all,
-                     settings_.batch ? "lower --batch or --context, or " : "lower --context, or ");
+  rehearsal_.reserve(all, settings_.batch ? "lower --batch or --context, or "
+                                          : "lower --samples and --context, or ");
 
   use_spare_memory(rehearsal_.spare_beside(steps));
   steps = cost_of_steps(shape_);

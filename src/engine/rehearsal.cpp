@@ -18,7 +18,7 @@ uint64_t program_bytes(const Model& model) {
     widest = std::max<uint64_t>(widest, linear.matrix->layer.cols);
   const uint64_t buffers = std::min<uint64_t>(widest * 10240, 10 * kMebibyte);
   const uint64_t each_thread = kMebibyte / 4 + std::min<uint64_t>(widest * 1024, 4 * kMebibyte);
-  return 20 * kMebibyte + 4096 * model.source().weights().size() + buffers +
+  return 24 * kMebibyte + 4096 * model.source().weights().size() + buffers +
          model.device().threads().size() * each_thread;
 }
 
@@ -63,16 +63,21 @@ void Rehearsal::reserve(const Cost& cost, std::string_view advice) {
   Device& device = model_.device();
   trim_heap();
   if (device.is_gpu()) return device.reserve(cost.least_bytes, advice);
-  const uint64_t least = ceil_div(own_bytes_ + cost.least_bytes + cost.host_bytes, kMebibyte);
+  constexpr uint64_t kLeastToStream = 32;
+  const uint64_t least = std::max(
+      kLeastToStream, ceil_div(own_bytes_ + cost.least_bytes + cost.host_bytes, kMebibyte));
   if (run_.memory > 0 && least * kMebibyte > budget_) {
     throw OutOfMemory(
         fmt::format("this does not fit in a --memory of {}; {}give it --memory {}MiB or more",
-                    format_bytes(budget_), advice, least));
+                    format_bytes(budget_), advice, least),
+        least);
   }
   if (least * kMebibyte > 2 * budget_) {  // the default is half of what is free
-    throw OutOfMemory(fmt::format(
-        "this does not fit in the {} of memory that is free; {}find it --memory {}MiB or more",
-        format_bytes(2 * budget_), advice, least));
+    throw OutOfMemory(
+        fmt::format(
+            "this does not fit in the {} of memory that is free; {}find it --memory {}MiB or more",
+            format_bytes(2 * budget_), advice, least),
+        least);
   }
   device.limit_memory(limit_ = room_for(cost));
 }

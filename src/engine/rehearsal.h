@@ -11,7 +11,10 @@ namespace bitpress {
 // The least memory that some work needs is more than it may have.
 class OutOfMemory : public Error {
  public:
-  explicit OutOfMemory(const std::string& message) : Error(message, Kind::Usage) {}
+  OutOfMemory(const std::string& message, uint64_t least)
+      : Error(message, Kind::Usage), least_mebibytes(least) {}
+
+  uint64_t least_mebibytes;
 };
 
 // What some work takes.

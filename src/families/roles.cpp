@@ -255,6 +255,8 @@ Readers readers_beside(const std::string& module, const Family& family) {
   const std::string_view leaf = leaf_of(module);
   const std::string parent = module.substr(0, module.size() - leaf.size());
   const DecoderStyle& style = family.style;
+  if (!experts_of(module).empty())
+    return {};  // the same bytes, whether they are stored fused or not
   if (leaf == "q_proj" || leaf == "k_proj" || leaf == "v_proj") return {"", parent + "v_proj"};
   if (leaf == "qkv_proj" || leaf == "in_proj_qkv") return {"", module};
   if (leaf == "gate_up_proj") return {module, module};

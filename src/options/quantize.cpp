@@ -36,8 +36,13 @@ const Method& choose_method(const QuantizeOptions& options, const Request& reque
       fail_usage("the method {} has no use for --time; leave out one of them", method.name);
     return method;
   }
-  if (!options.time.empty())
+  if (!options.time.empty()) {
+    if (options.iters || options.batch || options.lr)
+      fail_usage(
+          "--time picks the method, and not all take --iters, --batch or --lr; leave those out, or "
+          "name one with --method");
     return method_named("quantize", "gptq", {});  // until the model is known
+  }
   if (request.recipe_method != nullptr) return *request.recipe_method;
   return method_named("quantize", request.recipe.method, options.recipe);
 }

@@ -174,8 +174,6 @@ size_t streaming_threads(const RunOptions& run) {
   if (run.memory > 0 && budget < kThreadMemory / 2)
     fail_usage("this does not fit in a --memory of {}; give it --memory 32MiB or more",
                format_bytes(budget));
-  if (budget < kThreadMemory)
-    warn(run, "one thread may need 64 MiB, which is more than --memory allows");
   return std::clamp<size_t>(budget / kThreadMemory, 1, thread_count(run));
 }
 

@@ -92,11 +92,21 @@ def layers_and_inputs(source, ours):
         model = with_layers(model, ours, names)
 
 
+def token_weights(inputs, quantized=""):
+    """bitpress caps each token's energy. In quantizing a layer that reads the residual stream, it
+    counts a window's first token as a twentieth of the window."""
+    energies = inputs.square().sum(1, keepdim=True)
+    weights = (8 * energies.sort(0).values[len(energies) // 2] / energies).clamp(max=1)
+    if quantized and not quantized.endswith(("o_proj", "down_proj")):
+        weights[:: WINDOWS.shape[1]] *= WINDOWS.shape[1] / 20
+    return weights.sqrt()
+
+
 def our_hessian(inputs):
     """bitpress damps by the median of the diagonal, and far more than the papers."""
     tokens, columns = inputs.shape
     hessian = inputs.T @ inputs
-    share = 0.3 + 0.25 * columns / (tokens + columns)
+    share = 0.3 + 0.4 * 4096 / (tokens + 4096) + 0.25 * columns / (tokens + columns)
     median = hessian.diag().sort().values[columns // 2]
     return hessian + torch.diag(1e-3 * hessian.diag() + share * median)
 
@@ -128,7 +138,7 @@ def test_sparsegpt_has_the_papers_masks_and_weights(compress, source, run):
     for name, inputs in layers_and_inputs(source, ours):
         order = torch.arange(inputs.shape[1]).flip(0)  # bitpress starts at the last column
         expected, saliency = paper.sparsegpt(
-            weight_of(source, name), our_hessian(inputs), order, run
+            weight_of(source, name), our_hessian(inputs * token_weights(inputs)), order, run
         )
         actual = ours[f"{name}.weight"]
         differs = ((actual == 0) != (expected == 0))[:, order].unflatten(1, (-1, run)).any(-1)
@@ -172,7 +182,8 @@ def test_gptq_has_the_papers_codes_where_nothing_before_is_compressed(
     flags += ["--format", "compressed-tensors", *scheme(bits, symmetric)]
     ours = compress("quantize", "gptq", *flags)
     for name, inputs in inputs_of(source, [f"{BLOCKS[1]}.{layer}" for layer in stage]).items():
-        assert_gptq_codes(out, ours, name, weight_of(source, name), inputs, bits)
+        weighed = inputs * token_weights(inputs, name)
+        assert_gptq_codes(out, ours, name, weight_of(source, name), weighed, bits)
 
 
 def test_gptq_rounds_the_weight_that_best_restores_the_sources_outputs(compress, source, out):
@@ -188,7 +199,9 @@ def test_gptq_rounds_the_weight_that_best_restores_the_sources_outputs(compress,
         lack = (wanted[name] - inputs) @ weight.T
         if layer in streams:
             lack += wanted[stream] - given[stream]
-        trust = len(inputs) / (len(inputs) + 2 * inputs.shape[1])
+        weights = token_weights(inputs, name)
+        inputs, lack = inputs * weights, lack * weights
+        trust = len(inputs) / (len(inputs) + 3 * inputs.shape[1])
         weight = weight + trust * torch.linalg.solve(our_hessian(inputs), inputs.T @ lack).T
         assert_gptq_codes(out, ours, name, weight, inputs, 3)
         model = with_layers(model, ours, [name])

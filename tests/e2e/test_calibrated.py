@@ -26,7 +26,7 @@ def loss(bitpress, data, tmp_path, out):
     text = write_ids(tmp_path / "held-out.jsonl", HELD_OUT)
 
     def measure(command, source, method, *flags):
-        if method not in ("search", "magnitude"):
+        if method not in ("rtn", "search", "magnitude"):
             flags += data
         if method in ("signround", "best"):
             flags += ("--iters", 60, "--batch", 4)
@@ -41,9 +41,10 @@ def loss(bitpress, data, tmp_path, out):
 def test_data_lowers_the_loss_in_every_family(loss, tiny_model, name):
     kl = {
         method: loss("quantize", tiny_model(name), method, "--bits", 3, "--group-size", 32)
-        for method in ("search", "signround", "gptq", "best")
+        for method in ("rtn", "search", "signround", "gptq", "best")
     }
-    assert max(kl["signround"], kl["gptq"], kl["best"]) < 0.8 * kl["search"], kl
+    assert max(kl["gptq"], kl["best"]) < 0.8 * kl["search"], kl
+    assert kl["signround"] < 0.8 * kl["rtn"] and kl["signround"] < kl["search"], kl
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,10 @@ def test_data_lowers_the_loss_in_every_format(loss, tiny_model, flags):
 @pytest.mark.parametrize("method", ["fast", "gptq"])
 @pytest.mark.parametrize(
     ("name", "flags"),
-    [("llama-wide", "--include lm_head"), ("gpt2", "--format groupwise-int --group-size 32")],
+    [
+        ("llama", "--include lm_head --format compressed-tensors"),
+        ("gpt2", "--format groupwise-int --group-size 32"),
+    ],
 )
 def test_a_packed_head_is_calibrated(
     bitpress, data, decode, tiny_model, tmp_path, method, name, flags

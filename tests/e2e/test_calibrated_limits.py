@@ -56,7 +56,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(bitpress, data, tmp_path, out, w
 
 def test_distilling_lowers_the_loss_and_resumes_to_the_same_bytes(bitpress, tmp_path, out):
     source = synthetic.write_checkpoint(tmp_path / "deep", synthetic.llama(layers=6))
-    text = write_ids(tmp_path / "ids.jsonl", random_windows(96, 32, vocabulary=100))
+    text = write_ids(tmp_path / "ids.jsonl", random_windows(96, 32, vocabulary=8))
     flags = ("--method", "best", "--bits", 2, "--iters", 1, "--calibration", text, "--context", 32)
     bitpress.quantize(source, tmp_path / "whole", *flags, "--samples", 96)
 
@@ -90,10 +90,14 @@ def test_distilling_lowers_the_loss_and_resumes_to_the_same_bytes(bitpress, tmp_
 
 
 def test_memory_does_not_grow_with_depth_or_vocabulary(bitpress, data, tmp_path, out):
-    def peak(**sizes):
+    """Distilling keeps blocks in whatever is to spare, so this goes by what is needed."""
+
+    def arguments(**sizes):
         source = synthetic.write_checkpoint(tmp_path / str(sizes), synthetic.llama(**sizes))
-        command = ("quantize", source, "-o", out, "--overwrite", "--method", "best", "--iters", 2)
-        return measure.peak_mib(bitpress.command(*command, *data, "--threads", 1))
+        command = ("quantize", source, "-o", out, "--method", "best", "--iters", 2)
+        return (*command, *data, "--threads", 1)
 
     # Both vocabularies fill a slice of the head, whose logits are a fixed cost.
-    assert peak(layers=64, vocab=200_000) < peak(layers=4, vocab=8_000) + 12
+    limit = bitpress.least_memory(*arguments(layers=4, vocab=8_000)) + 12
+    large = bitpress.command(*arguments(layers=64, vocab=200_000), "--memory", f"{limit}MiB")
+    assert measure.peak_mib(large) <= limit < 64

@@ -1,5 +1,6 @@
 """What a run says that it will take, `--memory` as a limit, and `--time`."""
 
+import json
 import re
 import subprocess
 import time
@@ -18,7 +19,7 @@ TUNING = "--iters 2 --batch 2"
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
     """Large enough that its blocks, and not the program, take most of the memory."""
-    model = synthetic.llama(hidden=512, intermediate=2048, layers=2, vocab=4500)
+    model = synthetic.llama(hidden=512, intermediate=2048, layers=2, vocab=4512)
     return synthetic.write_checkpoint(tmp_path_factory.mktemp("wide"), model)
 
 
@@ -33,6 +34,7 @@ def text(tmp_path):
         "quantize --method fast",
         "quantize --method gptq --include lm_head",
         "quantize --method gptq --avg-bits 4.5",
+        "quantize --method fast --avg-bits 4.5",
         f"quantize --method signround {TUNING}",
         f"quantize --method best {TUNING}",
         "sparsify --method sparsegpt",
@@ -129,16 +131,27 @@ class TestTime:
         source = synthetic.write_checkpoint(tmp_path / "deep", synthetic.llama(layers=24))
         arguments = ("quantize", source, "-o", out, *flags, "--method", "gptq", "--time", "1h")
         record = partial_of(out) / ".scratch" / "progress.json"
-        with subprocess.Popen(
-            bitpress.command(*arguments, "--samples", 8), env=bitpress.env
-        ) as process:
+        with subprocess.Popen(bitpress.command(*arguments), env=bitpress.env) as process:
             while not record.exists():
                 assert process.poll() is None
                 time.sleep(0.002)
             process.kill()
-        summary = bitpress.json(*arguments)  # which by itself would take all 48
-        assert summary["chosen_flags"] == "--method gptq --samples 8"
-        assert summary["resumed_bytes"] > 0
+        saved = json.loads(record.read_text())
+        assert saved["timed"]["samples"] == 48
+        record.write_text(json.dumps(saved | {"timed": saved["timed"] | {"samples": 8}}))
+
+        def choice(*more):
+            return bitpress.json(*arguments, *more, "--dry-run")["chosen_flags"]
+
+        assert choice() == "--method gptq --samples 8"
+        assert choice("--samples", 4) == "--method gptq --samples 4"
+        assert choice("--bits", 3) == "--method gptq --samples 48"
+        record.write_text(json.dumps(saved))
+        assert bitpress.json(*arguments)["resumed_bytes"] > 0
+
+    def test_steps_need_a_method(self, bitpress, llama, out):
+        words = ("--time", "5m", "--iters", 5)
+        assert "--time picks" in bitpress.refusal(llama, out, *words, status=WRONG_USAGE)
 
     @pytest.mark.parametrize("value", ["10", "m", "-5m", "0s", "5 weeks", "1e3s"])
     def test_what_is_no_time(self, bitpress, llama, out, value):

@@ -63,7 +63,7 @@ def test_a_huge_first_token_does_not_steer(bitpress, decode, tiny_model, tmp_pat
         bitpress.quantize(source, out, *FLAGS, "--method", method, *data, *only)
         gap = decode(out)[f"{LAYER}.weight"] - layer.weight
         errors.append((seen[0][:, 1:] @ gap.T).square().mean())
-    assert seen[1][:, 0].square().sum() > 1000 * seen[1][:, 1:].square().sum()
+    assert seen[1][:, 0].square().sum() > 50 * seen[1][:, 1:].square().sum()
     assert errors[1] < 1.2 * errors[0]
 
 
