@@ -88,7 +88,7 @@ def ours(flags: str, setting: Setting, *, old: bool = False) -> Record:
         raise BenchmarkError("this row needs --baseline")
     data = f"--calibration {calibration() / 'ids.jsonl'} --samples {SAMPLES} --context {CONTEXT}"
     cold = ("env", f"XDG_CACHE_HOME={setting.output}.cache")
-    command = [*cold, program, "quantize", setting.source, "-o", setting.output, "--overwrite"]
+    command: Command = [*cold, program, "quantize", setting.source, "-o", setting.output]
     words = flags.replace("DATA", data).split()
     planned = as_json(*command, *words, "--dry-run") if "--avg-bits" not in words else {}
     record = timed([*command, *words, "--quiet"], setting.source)
