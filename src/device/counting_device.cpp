@@ -1,4 +1,5 @@
-// The constants here were fitted to profiles of the CPU device on SmolLM2's three sizes.
+// The constants here are rough costs of the CPU device's steps. bench/estimates.py holds their sum
+// against real runs.
 
 #include "device/counting_device.h"
 
