@@ -58,6 +58,7 @@ def measure(name: str, source: Path, is_tight: bool) -> list[str]:
         taken = timed([*command, "--quiet"], source)
         estimates = ["", ""]
     else:
+        workspace.DATA.mkdir(parents=True, exist_ok=True)
         result = workspace.DATA / "summary.json"
         taken = timed(["sh", "-c", f'"$@" --json --quiet >{result}', "sh", *command], source)
         summary = json.loads(result.read_text())
