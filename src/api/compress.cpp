@@ -78,7 +78,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
       prepare = [&](const PartialOutput& draft) { unplanned = calibrator->run(draft); };
     }
     streaming_threads(options);  // refuses too little memory
-    if (!calibrator && memory_budget(options) < 64 << 20)
+    if (!calibrator && memory_budget(options) < kThreadMemory)
       warn(options, "one thread may need 64 MiB, which is more than --memory allows");
     output.check_space(summary.output_bytes + (calibrator ? calibrator->scratch_bytes() : 0));
     for (const std::string& warning : summary.warnings) warn(options, warning);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "source/reader.h"
 
 namespace bitpress {
 namespace {
@@ -63,9 +64,8 @@ void Rehearsal::reserve(const Cost& cost, std::string_view advice) {
   Device& device = model_.device();
   trim_heap();
   if (device.is_gpu()) return device.reserve(cost.least_bytes, advice);
-  constexpr uint64_t kLeastToStream = 32;
-  const uint64_t least = std::max(
-      kLeastToStream, ceil_div(own_bytes_ + cost.least_bytes + cost.host_bytes, kMebibyte));
+  const uint64_t least = ceil_div(
+      std::max(kLeastStreamingMemory, own_bytes_ + cost.least_bytes + cost.host_bytes), kMebibyte);
   if (run_.memory > 0 && least * kMebibyte > budget_) {
     throw OutOfMemory(
         fmt::format("this does not fit in a --memory of {}; {}give it --memory {}MiB or more",

@@ -169,9 +169,8 @@ const float* StackReader::floats(size_t row, size_t count) {
 }
 
 size_t streaming_threads(const RunOptions& run) {
-  constexpr uint64_t kThreadMemory = 64 << 20;
   const uint64_t budget = memory_budget(run);
-  if (run.memory > 0 && budget < kThreadMemory / 2)
+  if (run.memory > 0 && budget < kLeastStreamingMemory)
     fail_usage("this does not fit in a --memory of {}; give it --memory 32MiB or more",
                format_bytes(budget));
   return std::clamp<size_t>(budget / kThreadMemory, 1, thread_count(run));

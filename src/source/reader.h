@@ -84,7 +84,11 @@ class StackReader {
   Buffer<float> values_;
 };
 
-// As many threads as the options allow, at the 64 MiB that one may need for layers of real models.
+// What a thread may need for layers of real models, and the least `--memory` that is accepted.
+inline constexpr uint64_t kThreadMemory = 64 << 20;
+inline constexpr uint64_t kLeastStreamingMemory = kThreadMemory / 2;
+
+// As many threads as the options allow, at kThreadMemory each.
 size_t streaming_threads(const RunOptions& run);
 
 // A whole matrix as F32.
