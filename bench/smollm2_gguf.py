@@ -7,6 +7,7 @@ from typing import Any
 
 import gguf
 import torch
+from llama_gguf import llama_writer
 from safetensors.torch import load_file, save_file
 
 
@@ -41,15 +42,7 @@ def add_tokenizer(writer: Any, source: Path, config: dict[str, Any]) -> None:
 
 def to_gguf(source: Path, path: Path) -> None:
     config = json.loads((source / "config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer = llama_writer(path, config)
     writer.add_rope_freq_base(config["rope_theta"])
     add_tokenizer(writer, source, config)
     for name, weight in load_file(source / "model.safetensors").items():
