@@ -96,9 +96,14 @@ class TestTransformers:
             model = load_model(out)
             for module in model.modules():
                 module.quantization_enabled = False
-            tokens = zip(logits(model)[0], logits(load_model(tmp_path / "twin"))[0], strict=True)
-            # Rounding may tip one token to another expert.
-            assert sum(not distance(*pair) < 0.01 for pair in tokens) <= 1
+            twin = load_model(tmp_path / "twin")
+            # Rounding may tip a token to another expert, so the twin follows the model's choices.
+            choices = []
+            for ours, theirs in zip(model.model.layers, twin.model.layers, strict=True):
+                assert torch.equal(ours.mlp.gate.weight, theirs.mlp.gate.weight)
+                ours.mlp.gate.register_forward_hook(lambda _, __, chosen: choices.append(chosen))
+                theirs.mlp.gate.register_forward_hook(lambda *_: choices.pop(0))
+            assert distance(logits(model), logits(twin)) < 0.01
 
         return check
 
