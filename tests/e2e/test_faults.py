@@ -119,7 +119,8 @@ def test_an_old_output_survives_until_the_new_one_is_whole(job):
 
 @pytest.mark.parametrize("name", FLAGS)
 def test_a_kill_at_four_fifths_of_one_large_tensor_keeps_most(bitpress, tmp_path, out, name):
-    tensors = {"model.layers.0.mlp.up_proj.weight": synthetic.Tensor("BF16", (1 << 16, 4096))}
+    # So large that the two pieces which the threads may have in hand are less than a fifth of it.
+    tensors = {"model.layers.0.mlp.up_proj.weight": synthetic.Tensor("BF16", (1 << 17, 4096))}
     model = synthetic.Model({"model_type": "llama"}, tensors)
     plain = synthetic.write_checkpoint(tmp_path / "large", model, sparse=True)
     job = Job(
