@@ -63,7 +63,10 @@ struct QuantizeOptions : CalibratedOptions {
   std::vector<std::string> options;  // each may be a list, with commas
   std::string layer_config;          // JSON, or the name of a file of it
   std::string time;                  // as "10m"
+  std::filesystem::path imatrix;
 };
+
+struct ImatrixOptions : CalibratedOptions {};
 
 struct SparsifyOptions : CalibratedOptions {
   std::string pattern;
@@ -87,6 +90,9 @@ struct ConvertOptions : WriteOptions {
 
 Summary quantize(const std::string& model, const std::filesystem::path& output,
                  const QuantizeOptions& options = {});
+// Writes llama.cpp's file of each input's importance.
+Summary imatrix(const std::string& model, const std::filesystem::path& output,
+                const ImatrixOptions& options = {});
 Summary sparsify(const std::string& model, const std::filesystem::path& output,
                  const SparsifyOptions& options = {});
 Summary dequantize(const std::string& model, const std::filesystem::path& output,

@@ -49,10 +49,13 @@ using Shape = std::vector<size_t>;
 size_t element_count(const Shape& shape);
 std::string format_shape(const Shape& shape);
 
+struct GgmlType;
+
 struct TensorSpec {
   std::string name;
   DType dtype = DType::F32;
   Shape shape;
+  const GgmlType* blocks = nullptr;  // if its bytes are rows of GGUF's blocks
 
   uint64_t bytes() const { return element_count(shape) * dtype_bits(dtype) / 8; }
 };

@@ -181,6 +181,9 @@ void narrow(const float* from, DType dtype, void* to, size_t count) {
 
 void decode_row(const Tile& tile, size_t row, float* to) {
   HWY_DYNAMIC_DISPATCH(decode_row)(tile, row, to);
+  if (tile.columns.empty()) return;
+  const std::vector<float> stored(to, to + tile.cols);
+  for (size_t k = 0; k < tile.cols; ++k) to[tile.columns[k]] = stored[k];
 }
 
 float max_magnitude(const float* values, size_t count) {

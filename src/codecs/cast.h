@@ -15,7 +15,7 @@ bool can_widen(DType dtype);
 // Powers of two also go to F8E8M0.
 void narrow(const float* from, DType dtype, void* to, size_t count);
 
-// The weights that one row of a tile stands for: tile.cols values.
+// The weights that one row of a tile stands for: tile.cols values, in the model's order.
 void decode_row(const Tile& tile, size_t row, float* to);
 
 // The largest magnitude; not finite if any value is not.

@@ -25,6 +25,17 @@ struct FitOptions {
 
 enum class RoundResult { Ok, NotFinite, ScaleOutOfRange };
 
+// Some whole groups of some of a tile's rows, transposed.
+struct ColumnRun {
+  static constexpr size_t kCols = 32;
+
+  size_t first_row, rows, first_col;
+  float* values;  // [kCols, stride]: those to aim at, and afterwards those that the codes stand for
+  size_t stride;
+  // [kCols, kCols], upper triangular: a row's errors e cost |U e|^2.
+  const float* factor;
+};
+
 // A number format. It knows no file and no method. A method that chooses codes itself keeps the
 // parameters that `fit` found, picks among `levels`, and names its picks with `encode`.
 struct Codec {
@@ -41,6 +52,11 @@ struct Codec {
   // Between codes and their levels. Nothing is rounded.
   void (*encode)(const float* levels, int8_t* codes, size_t count);
   void (*decode)(const int8_t* codes, float* levels, size_t count);
+
+  // Optional, for a method that goes through the columns itself, and lets the codec choose each
+  // group's parameters once it gets there. `start` fits only what groups share; `settle` the rest.
+  RoundResult (*start)(const Rows& weights, const FitOptions& options, Tile& tile) = nullptr;
+  void (*settle)(const ColumnRun& run, Tile& tile) = nullptr;
 };
 
 // Rounds BF16, F16 or F32 rows into `tile`. The rows must start at a multiple of the scheme's

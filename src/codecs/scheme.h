@@ -12,6 +12,9 @@ struct Codec;
 extern const Codec kIntegerCodec;
 extern const Codec kFp8Codec;
 extern const Codec kMxfp4Codec;
+extern const Codec kBlockCodec;  // GGUF's types
+
+struct BlockType;
 
 // How a runtime rounds a layer's input, to 8 bits of the weights' kind of number.
 enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };
@@ -28,7 +31,8 @@ struct Scheme {
   int block_rows = 1;    // with kPerRow, 1 or kAllRows
   bool symmetric = true;
   Activations activations = Activations::Float;
-  DType scale_dtype = DType::F16;  // scales are rounded to this before the codes are chosen
+  DType scale_dtype = DType::F16;     // scales are rounded to this before the codes are chosen
+  const BlockType* blocks = nullptr;  // for kBlockCodec
 
   size_t group_cols(size_t cols) const { return group_size == kPerRow ? cols : group_size; }
   size_t groups(size_t cols) const { return ceil_div(cols, group_cols(cols)); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/buffer.h"
@@ -44,6 +45,8 @@ struct Tile {
 
   // Each column's group, if groups are not runs of columns (GPTQ's g_idx). Else empty.
   std::vector<uint32_t> group_of;
+  // If the columns are stored in another order than the model's, the model's column for each.
+  std::span<const uint32_t> columns;
 
   void reset(const Scheme& new_scheme, size_t new_rows, size_t new_cols) {
     scheme = new_scheme;
@@ -57,6 +60,7 @@ struct Tile {
     offsets.clear();
     factors.clear();
     group_of.clear();
+    columns = {};
   }
 
   // From a tile of the same scheme and width.
@@ -71,6 +75,7 @@ struct Tile {
     copy(from.zeros, zeros);
     copy(from.offsets, offsets);
     copy(from.factors, factors);
+    columns = from.columns;
   }
 
   int8_t* row(size_t r) { return codes.data() + r * stride; }

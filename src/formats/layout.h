@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,6 +19,12 @@ class Layout;
 // A tensor's name without ".weight".
 std::string module_of(const std::string& name);
 
+// Where a format has rows or columns in another order than the model: the model's index for each
+// stored one. An empty list leaves that side as it is.
+struct StoredOrder {
+  std::vector<uint32_t> rows, cols;
+};
+
 // A tensor as the model knows it (name, dtype and shape), and the matrix that is stored for it.
 struct Layer : TensorSpec {
   size_t rows = 0;
@@ -26,6 +33,7 @@ struct Layer : TensorSpec {
   std::optional<Scheme> scheme;  // unset: plain numbers
   const Layout* layout = nullptr;
   std::optional<Sparsity> sparsity;
+  std::shared_ptr<const StoredOrder> order;  // if any
 
   std::string module() const { return module_of(name); }
   bool is_rearranged() const { return sparsity && sparsity->storage != Sparsity::Storage::Dense; }
@@ -148,5 +156,8 @@ struct PackedRows {
 };
 
 const Layout* packed_rows_layout(PackedRows options);
+
+// One of GGUF's types, under the tensor's own name: U8, in its shape but for the last side.
+const Layout* block_layout();
 
 }  // namespace bitpress

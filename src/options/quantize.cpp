@@ -2,6 +2,7 @@
 #include "base/strings.h"
 #include "formats/manifest.h"
 #include "options/options.h"
+#include "plan/gguf_types.h"
 
 namespace bitpress {
 namespace {
@@ -57,6 +58,20 @@ bool wants_fp8_kv_cache(const QuantizeOptions& options, const Request& request) 
   return true;
 }
 
+bool asks_for_gguf(const QuantizeOptions& options) {
+  if (!options.format.empty()) return lower(options.format) == "gguf";
+  return find_gguf_preset(options.scheme) != nullptr;
+}
+
+Request read_gguf_request(const QuantizeOptions& options, Request request) {
+  request.format = &format_named("gguf");
+  request.preset =
+      options.scheme.empty() ? all_gguf_presets().data() : find_gguf_preset(options.scheme);
+  request.method = &choose_method(options, request);
+  request.calibration = read_calibration(options, *request.method);
+  return request;
+}
+
 }  // namespace
 
 Request read_request(const QuantizeOptions& options) {
@@ -65,6 +80,7 @@ Request read_request(const QuantizeOptions& options) {
                   .bits = options.bits,
                   .group_size = options.group_size,
                   .asym = options.asym};
+  if (asks_for_gguf(options)) return read_gguf_request(options, std::move(request));
   if (!options.scheme.empty()) request.scheme = parse_scheme(options.scheme);
   if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
   request.format = &choose_format(options, request);

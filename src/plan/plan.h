@@ -18,6 +18,8 @@
 
 namespace bitpress {
 
+class Imatrix;
+
 // Bits for each weight of the layers that a format compresses by default.
 class BitCounter {
  public:
@@ -68,6 +70,9 @@ struct Job {
   std::vector<ShardOffset> positions;
 
   std::shared_ptr<const Stack> stack;  // what is decoded, if `source` is only its first part
+
+  // The GGUF tensor that it lies in. Jobs with the same one follow each other, as its rows do.
+  std::string tensor;
 };
 
 // Everything that a command will write, down to each offset. It is settled before any work.
@@ -77,9 +82,11 @@ struct Plan {
   std::string command;
   const Method* method = nullptr;  // null if nothing is rounded or pruned
   std::vector<Job> jobs;
-  Json config;                            // the output's config.json; null if it has none
-  std::map<std::string, Json> documents;  // its other new JSON files
-  bool keeps_manifest = false;            // the source's still holds
+  Json config;                             // the output's config.json; null if it has none
+  std::map<std::string, Json> documents;   // its other new JSON files
+  bool keeps_manifest = false;             // the source's still holds
+  Json metadata;                           // of a GGUF output
+  std::shared_ptr<const Imatrix> imatrix;  // if a file gives the columns' importance
   std::optional<SparseSettings> sparse;
   std::optional<Calibration> calibration;
   std::optional<BudgetFit> budget;

@@ -42,6 +42,8 @@ struct Budget {
   bool names_options = false;
 };
 
+struct GgufPreset;
+
 // What `quantize` was asked for: the flags over the recipe over the defaults. Needs no model.
 struct Request {
   const Format* format = nullptr;
@@ -60,6 +62,8 @@ struct Request {
 
   // From the flags.
   std::optional<NamedScheme> scheme;
+  const GgufPreset* preset = nullptr;  // set for GGUF, and only then
+  std::filesystem::path imatrix;
   std::optional<int> bits;
   std::optional<int> group_size;
   bool asym = false;
