@@ -21,6 +21,8 @@ struct GgufContents {
 };
 
 GgufContents read_gguf(const File& file);
+// False for what is no plain file, or cannot be read.
+bool starts_as_gguf(const std::filesystem::path& path);
 
 // Gives each tensor its position, in their order. The files are STEM.gguf, or llama.cpp's splits.
 std::vector<OutputFile> lay_out_gguf(std::span<OutputTensor> tensors, const Json& metadata,

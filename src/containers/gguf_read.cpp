@@ -161,6 +161,17 @@ void place_gguf_tensors(const GgufCursor& cursor, const File& file, GgufContents
 
 }  // namespace
 
+bool starts_as_gguf(const fs::path& path) {
+  if (std::error_code unknown; !fs::is_regular_file(path, unknown)) return false;
+  try {
+    std::string start(4, '\0');
+    File(path, File::Mode::Read).read(0, start.data(), start.size());
+    return start == "GGUF";
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 GgufContents read_gguf(const File& file) {
   GgufCursor cursor(file);
   check_gguf_version(cursor, file);
@@ -170,6 +181,7 @@ GgufContents read_gguf(const File& file) {
     cursor.damaged(fmt::format("it claims {} tensors and {} keys", tensors, keys));
 
   GgufContents contents{Json::object()};
+  contents.metadata.get_ref<Json::object_t&>().reserve(keys);  // growing would copy the lists
   std::unordered_set<std::string> seen;
   for (uint64_t i = 0; i < keys; ++i) {
     const std::string key = cursor.text();

@@ -18,6 +18,7 @@ struct AddedToken {
   bool lstrip = false;       // it takes the white space before it
   bool rstrip = false;       // and after it
   bool normalized = false;   // it is looked for after the normalizer has run
+  bool special = false;
 };
 
 // Finds tokens that bypass the BPE model: the leftmost, and of those the longest.

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "containers/gguf.h"
 #include "text/corpus.h"
 
 namespace bitpress {
@@ -39,7 +40,12 @@ constexpr TurnStyle kTurnStyles[] = {
     {"<|assistant|>", "<|{0}|>\n{1}\n"},
     {"", "{0}: {1}\n"}};
 
-std::string chat_template(const std::filesystem::path& folder) {
+std::string chat_template(const std::filesystem::path& tokenizer_file) {
+  if (starts_as_gguf(tokenizer_file)) {
+    const GgufContents contents = read_gguf(File(tokenizer_file, File::Mode::Read));
+    return dump_json(member(contents.metadata, "tokenizer.chat_template"));
+  }
+  const std::filesystem::path folder = tokenizer_file.parent_path();
   if (const auto own = folder / "chat_template.jinja"; std::filesystem::exists(own))
     return read_text_file(own);
   const auto config = folder / "tokenizer_config.json";
@@ -49,8 +55,8 @@ std::string chat_template(const std::filesystem::path& folder) {
 
 }  // namespace
 
-std::string builtin_text(const std::filesystem::path& model_folder) {
-  const std::string pattern = chat_template(model_folder);
+std::string builtin_text(const std::filesystem::path& tokenizer_file) {
+  const std::string pattern = chat_template(tokenizer_file);
   const TurnStyle& style = *std::ranges::find_if(
       kTurnStyles, [&](const TurnStyle& known) { return contains(pattern, known.sign); });
   std::string text, turn;

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/text_file.h"
+#include "containers/gguf.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 
@@ -189,6 +190,13 @@ std::vector<int32_t> read_corpus(const fs::path& file, const fs::path& tokenizer
                                  const RunOptions& run) {
   RenderChat render_chat;
   if (run.render_chat) render_chat = std::bind_front(run.render_chat, tokenizer_file.parent_path());
+  if (starts_as_gguf(tokenizer_file)) {  // a template beside it may be another model's
+    render_chat = [](const auto& /*record*/) -> std::string {
+      fail(
+          "the record is a conversation, and a GGUF file's chat template is not run; name the "
+          "model's folder too, or render `messages` into a `text` field");
+    };
+  }
   CorpusBuilder builder(tokenizer_file, vocabulary, most, window);
   add_file(file, vocabulary, render_chat, builder);
   if (builder.empty()) fail_file(file, "is empty; name a file that holds text or `input_ids`");
@@ -198,7 +206,7 @@ std::vector<int32_t> read_corpus(const fs::path& file, const fs::path& tokenizer
 std::vector<int32_t> read_builtin_text(const fs::path& tokenizer_file, size_t vocabulary,
                                        size_t most, size_t window) {
   CorpusBuilder builder(tokenizer_file, vocabulary, most, window);
-  builder.add_text(builtin_text(tokenizer_file.parent_path()));
+  builder.add_text(builtin_text(tokenizer_file));
   return builder.finish();
 }
 

@@ -22,7 +22,7 @@ std::vector<int32_t> read_corpus(const std::filesystem::path& file,
 
 // Some 30,000 tokens of prose, code, mathematics, many languages, and chats. Those have the turn
 // markers of the model's chat template, if it is of a common kind.
-std::string builtin_text(const std::filesystem::path& model_folder);
+std::string builtin_text(const std::filesystem::path& tokenizer_file);
 
 // As read_corpus(), from that text.
 std::vector<int32_t> read_builtin_text(const std::filesystem::path& tokenizer_file,

@@ -10,9 +10,6 @@
 namespace bitpress {
 namespace {
 
-constexpr std::string_view kGpt2Words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
 // GPT-2 spells a printable byte as its Latin-1 character, and the 68 others from U+0100 on.
 struct ByteAlphabet {
   std::array<int32_t, 256> points{};

@@ -15,6 +15,9 @@ using NormalizeStep = std::function<std::string(std::string_view)>;
 using PreTokenizeStep = std::function<bool(Fragment, const FragmentSink&)>;
 using DecodeStep = std::function<void(std::vector<std::string>& tokens)>;
 
+constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 enum class PrependScheme : uint8_t { Always, First, Never };
 
 PreTokenizeStep split_step(TextPattern pattern, SplitBehavior behavior, bool invert = false);

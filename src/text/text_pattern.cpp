@@ -2,19 +2,57 @@
 
 #include <utility>
 
+#include "base/error.h"
 #include "text/unicode.h"
 
 namespace bitpress {
 namespace {
 
-// Unlike PCRE2, Oniguruma anchors at every line, and does not take U+180E for white space.
+// Since version 10.40, PCRE2's \p{Han} takes in the punctuation that is used with that script.
+std::string_view han_script() {
+  try {
+    const Regex known(R"(\p{sc:Han})");
+    return R"(\p{sc:Han})";
+  } catch (const Error&) {
+    return R"(\p{Han})";
+  }
+}
+
+// Unlike PCRE2, Oniguruma anchors at every line, does not take U+180E for white space, and has
+// classes within a class: [a[b]] is [ab], and [a&&[^b]] is (?:(?![b])[a]).
 std::string to_pcre2(std::string_view pattern) {
   const std::string space = R"(\t-\r\x85\p{Z})";
   std::string out = "(?m)";
+  size_t class_at = 0;
   bool in_class = false;
+  bool in_inner_class = false;
+  const auto skip = [&](std::string_view start) {
+    const bool is_there = pattern.starts_with(start);
+    if (is_there) pattern.remove_prefix(start.size());
+    return is_there;
+  };
   while (!pattern.empty()) {
+    if (skip(R"(\p{Han})")) {
+      out += han_script();
+      continue;
+    }
+    if (in_class && pattern.starts_with("&&[^") && pattern.find("]]") != std::string_view::npos) {
+      const std::string_view except = pattern.substr(4, pattern.find_first_of("[]", 4) - 4);
+      if (skip("&&[^" + std::string(except) + "]]")) {
+        out.insert(class_at, "(?:(?!" + to_pcre2("[" + std::string(except) + "]") + ")");
+        out += "])";
+        in_class = false;
+        continue;
+      }
+    }
+    const bool is_union = !pattern.starts_with("[:") && !pattern.starts_with("[^");
+    if (in_class && (in_inner_class ? skip("]") : is_union && skip("["))) {
+      in_inner_class = !in_inner_class;
+      continue;
+    }
     const std::string_view item = pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
     pattern.remove_prefix(item.size());
+    if (item == "[") class_at = out.size();
     if (item == "[" || item == "]") in_class = item == "[";
     if (item == R"(\s)") {
       out += in_class ? space : "[" + space + "]";

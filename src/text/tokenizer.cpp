@@ -54,6 +54,7 @@ Tokenizer::Tokenizer(const fs::path& file) {
   try {
     parts_ = std::make_unique<const Parts>(file);
   } catch (const Error& error) {
+    if (!error.file().empty()) throw;
     fail_file(file, "{}; tokenize the text elsewhere, and give it as JSONL with `input_ids`",
               error.what());
   }
@@ -65,13 +66,13 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, bool special) cons
   std::vector<int32_t> ids = encode_start(text, std::numeric_limits<size_t>::max());
   if (special) {
     const TokenizerSpec& spec = parts_->spec;
-    ids.insert(ids.begin(), spec.ids_before.begin(), spec.ids_before.end());
-    ids.insert(ids.end(), spec.ids_after.begin(), spec.ids_after.end());
+    ids.insert(ids.begin(), spec.surround.before.begin(), spec.surround.before.end());
+    ids.insert(ids.end(), spec.surround.after.begin(), spec.surround.after.end());
   }
   return ids;
 }
 
-const std::vector<int32_t>& Tokenizer::start_ids() const { return parts_->spec.ids_before; }
+const std::vector<int32_t>& Tokenizer::start_ids() const { return parts_->spec.surround.before; }
 
 // The stages are chained from the last to the first. Each hands on a fragment as soon as it has
 // one, so no list of words is ever held, and all stop together.

@@ -10,7 +10,8 @@
 
 namespace bitpress {
 
-// A `tokenizer.json` with a byte-level or byte-fallback BPE model. Threads may share one.
+// A byte-level or byte-fallback BPE model, from a `tokenizer.json` or from a GGUF file's metadata.
+// Threads may share one.
 class Tokenizer {
  public:
   // A missing file, or a component that is not known, is an Error that names it.

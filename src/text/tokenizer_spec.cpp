@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "containers/gguf.h"
 #include "text/unicode.h"
 
 namespace bitpress {
@@ -34,15 +35,10 @@ Enum choose(std::string_view kind, std::string_view name,
   return static_cast<Enum>(found - names.begin());
 }
 
-// Reads a component, or each one of a Sequence, whose list is the member `list`.
 template <class Step>
 std::vector<Step> read_steps(const Json& json, std::string_view list, Step (*read)(const Json&)) {
-  if (json.is_null()) return {};
-  if (text_of(json, "type") != "Sequence") return {read(json)};
   std::vector<Step> steps;
-  for (const Json& item : member(json, list)) {
-    for (Step& step : read_steps(item, list, read)) steps.push_back(std::move(step));
-  }
+  for (const Json* item : sequence_items(json, list)) steps.push_back(read(*item));
   return steps;
 }
 
@@ -113,11 +109,6 @@ DecodeStep read_decoder(const Json& json) {
   refuse("decoder", type);
 }
 
-struct Surround {
-  std::vector<int32_t> before;
-  std::vector<int32_t> after;
-};
-
 Surround read_post_processor(const Json& json) {
   const std::string type = text_of(json, "type");
   if (type == "ByteLevel") return {};  // it only trims offsets
@@ -143,6 +134,28 @@ Surround read_post_processor(const Json& json) {
 }
 
 Bpe read_model(const Json& json, BpeTables tables) {
+  check_bpe_model(json, tables);
+  return {Vocabulary(std::move(tables.tokens), std::move(tables.ids)),
+          tables.merges,
+          {.unknown_token = string_member(json, "unk_token"),
+           .fuse_unknown = flag(json, "fuse_unk"),
+           .byte_fallback = flag(json, "byte_fallback"),
+           .ignore_merges = flag(json, "ignore_merges")}};
+}
+
+}  // namespace
+
+std::vector<const Json*> sequence_items(const Json& json, std::string_view list) {
+  if (json.is_null()) return {};
+  if (text_of(json, "type") != "Sequence") return {&json};
+  std::vector<const Json*> items;
+  for (const Json& item : member(json, list)) {
+    for (const Json* inner : sequence_items(item, list)) items.push_back(inner);
+  }
+  return items;
+}
+
+void check_bpe_model(const Json& json, const BpeTables& tables) {
   const std::string type = string_member(json, "type").value_or("BPE");
   if (type != "BPE") refuse("model", type);
   if (tables.ids.empty() || !member(json, "merges").is_array()) {
@@ -152,12 +165,6 @@ Bpe read_model(const Json& json, BpeTables tables) {
     if (!string_member(json, affix).value_or("").empty()) refuse("BPE option", affix);
   }
   if (number_member(json, "dropout").value_or(0) != 0) refuse("BPE option", "dropout");
-  return {Vocabulary(std::move(tables.tokens), std::move(tables.ids)),
-          tables.merges,
-          {.unknown_token = string_member(json, "unk_token"),
-           .fuse_unknown = flag(json, "fuse_unk"),
-           .byte_fallback = flag(json, "byte_fallback"),
-           .ignore_merges = flag(json, "ignore_merges")}};
 }
 
 // Like `tokenizers`, this numbers new tokens in order, whatever ids the file states.
@@ -174,26 +181,34 @@ std::vector<AddedToken> read_added_tokens(const Json& list, const Vocabulary& vo
                       .single_word = flag(json, "single_word"),
                       .lstrip = flag(json, "lstrip"),
                       .rstrip = flag(json, "rstrip"),
-                      .normalized = flag(json, "normalized", !flag(json, "special"))});
+                      .normalized = flag(json, "normalized", !flag(json, "special")),
+                      .special = flag(json, "special")});
   }
   return tokens;
 }
 
-}  // namespace
+Surround read_surround(const Json& post_processor) {
+  Surround all;
+  for (const auto& [before, after] :
+       read_steps(post_processor, "processors", read_post_processor)) {
+    all.before.insert(all.before.begin(), before.begin(), before.end());
+    all.after.insert(all.after.end(), after.begin(), after.end());
+  }
+  return all;
+}
 
 TokenizerSpec read_tokenizer_spec(const fs::path& file) {
   BpeTables tables;
-  const Json json = parse_tokenizer_json(file, tables);
+  const Json json =
+      starts_as_gguf(file)
+          ? parse_gguf_tokenizer(read_gguf(File(file, File::Mode::Read)).metadata, tables)
+          : parse_tokenizer_json(file, tables);
   TokenizerSpec spec{.model = read_model(member(json, "model"), std::move(tables))};
   spec.added_tokens = read_added_tokens(member(json, "added_tokens"), spec.model.vocabulary());
   spec.normalizers = read_steps(member(json, "normalizer"), "normalizers", read_normalizer);
   spec.pre_tokenizers =
       read_steps(member(json, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer);
-  for (const auto& [before, after] :
-       read_steps(member(json, "post_processor"), "processors", read_post_processor)) {
-    spec.ids_before.insert(spec.ids_before.begin(), before.begin(), before.end());
-    spec.ids_after.insert(spec.ids_after.end(), after.begin(), after.end());
-  }
+  spec.surround = read_surround(member(json, "post_processor"));
   spec.decoders = read_steps(member(json, "decoder"), "decoders", read_decoder);
   if (member(json, "decoder").is_null()) {
     spec.decoders.emplace_back([](std::vector<std::string>& tokens) {
