@@ -38,23 +38,45 @@ void report_kept(const std::vector<std::string>& paths, Summary& summary, const 
                 summary.dry_run ? "would be" : "is", summary.output, list_some(paths, 20))));
 }
 
+// The output is one file, however large.
+void forbid_splits(WriteOptions& options, const fs::path& target) {
+  if (options.max_shard_size != WriteOptions().max_shard_size) {
+    fail_usage(
+        "-o {} is one file, which --max-shard-size cannot split; for llama.cpp's splits use "
+        "--format gguf -o FOLDER",
+        target.string());
+  }
+  options.max_shard_size = UINT64_MAX;
+}
+
+// A GGUF file may be written among the source's files, but not over one of them.
+void refuse_source_file(const Source& source, const fs::path& target) {
+  for (const File& shard : source.checkpoint().shards()) {
+    if (!shard.is_remote() && shard.is_at(target))
+      fail_file(target, "is part of the source, which is never written; name another output file");
+  }
+}
+
 // It gets the options as the work has them, and may announce that work if some of it comes first.
 using Planner = std::function<Plan(const Source&, const WriteOptions&, WholeProgress&)>;
 
 // What every writer does around its own planner.
 Summary write(const std::string& model, const std::string& component, const fs::path& target,
-              WriteOptions options, const Planner& make_plan) {
+              WriteOptions options, const Planner& make_plan,
+              Output::Kind kind = Output::Kind::Folder) {
+  if (kind == Output::Kind::GgufFile) forbid_splits(options, target);
   WholeProgress whole(options);
   static_cast<RunOptions&>(options) = serialized(options);  // remote files warn from any thread
   return with_file_errors([&] {
     const Stopwatch stopwatch;
     check_device(options);
     // The output is checked before a download, and again once the source's folder is known.
-    Output output(target, model, options.overwrite);
+    Output output(target, model, options.overwrite, kind);
     const std::unique_ptr<Source> source = open_source(model, component, options, options.stream);
     const Location& location = source->checkpoint().location();
     if (location.lone_file.empty() || !location.side_files.empty())
-      Output(target, location.root, options.overwrite).check_space(0);
+      Output(target, location.root, options.overwrite, kind).check_space(0);
+    if (kind == Output::Kind::GgufFile) refuse_source_file(*source, target);
 
     Plan plan = make_plan(*source, options, whole);
     lay_out(plan, options.max_shard_size, model, target.string());
@@ -101,6 +123,11 @@ Summary write(const std::string& model, const std::string& component, const fs::
   });
 }
 
+Output::Kind output_kind(const Request& request, const fs::path& output) {
+  return request.preset != nullptr && has_gguf_name(output) ? Output::Kind::GgufFile
+                                                            : Output::Kind::Folder;
+}
+
 // Without `whole`, a budget takes the data-free estimate of the layers' sensitivity.
 Plan plan_request(const Source& source, const Request& request, const std::string& model,
                   const fs::path& output, const WriteOptions& options, WholeProgress* whole) {
@@ -111,7 +138,8 @@ Plan plan_request(const Source& source, const Request& request, const std::strin
   if (!request.method->needs_data() || whole == nullptr)
     return plan_budget(source, request, options, place, {});
   return plan_budget(source, request, options, place, [&](const Plan& smallest) {
-    Output(output, model, options.overwrite).check_space(smallest.output_bytes());
+    Output(output, model, options.overwrite, output_kind(request, output))
+        .check_space(smallest.output_bytes());
     const Forecast forecast = forecast_of(request, smallest, options);
     if (!options.dry_run) whole->announce(forecast);
     return measure_influence(source, *request.calibration, options);
@@ -127,6 +155,7 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
   // A recipe's component means nothing to a model that is no pipeline.
   const bool use_recipes = options.component.empty() &&
                            (!fs::exists(model) || fs::exists(fs::path(model) / "model_index.json"));
+  const Output::Kind kind = output_kind(request, output);
   std::string chosen_flags;
   const auto make_plan = [&](const Source& source, const WriteOptions& run, WholeProgress& whole) {
     if (seconds > 0) {
@@ -135,13 +164,14 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
         if (plan.files.empty()) lay_out(plan, run.max_shard_size, model, output.string());
         return plan;
       };
-      chosen_flags = fit_into_time(
-          seconds, options, Output(output, model, options.overwrite).scratch(), sketch, request);
+      chosen_flags =
+          fit_into_time(seconds, options, Output(output, model, options.overwrite, kind).scratch(),
+                        sketch, request);
     }
     return plan_request(source, request, model, output, run, &whole);
   };
   Summary summary = write(model, use_recipes ? request.recipe.component : options.component, output,
-                          options, make_plan);
+                          options, make_plan, kind);
   summary.chosen_flags = chosen_flags;
   return summary;
 }

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/rename.h"
 
 namespace bitpress {
 namespace {
@@ -285,6 +286,13 @@ bool is_mount_point(const fs::path& path) {
 
 bool swap_names(const fs::path& a, const fs::path& b) {
   return renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0;
+}
+
+bool rename_if_free(const fs::path& from, const fs::path& to) {
+  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
+  if (fs::exists(fs::symlink_status(to))) return false;
+  fs::rename(from, to);  // the file system lacks the flag; or this throws the cause
+  return true;
 }
 
 void set_label(const fs::path& path, std::string_view label) {

@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/regex.h"
 #include "base/strings.h"
 #include "containers/file_kinds.h"
+#include "containers/gguf.h"
 
 namespace bitpress {
 namespace {
@@ -78,12 +80,18 @@ struct CheckpointSearch {
   std::set<fs::path> by_name = model_folders(root);
   FileList found;
 
+  // Beside other weights, a GGUF file is someone's export.
+  bool is_gguf_weights(const fs::path& file) const {
+    static const Regex usual(R"(^model(-\d{5}-of-\d{5})?\.gguf\z)");
+    return by_name.empty() && usual.find(file.string()) && starts_as_gguf(root / file);
+  }
+
   bool belongs(const fs::path& file) const {
     if (std::error_code unknown; !fs::is_regular_file(root / file, unknown)) return false;
     const std::string name = file.filename().string();
     return (by_name.contains(file.parent_path()) &&
             (is_checkpoint_weights(name) || is_checkpoint_document(name))) ||
-           has_label(root / file, label_for(root, file.string())) ||
+           is_gguf_weights(file) || has_label(root / file, label_for(root, file.string())) ||
            (fresh.names.contains(file.string()) &&
             have_same_bytes(root / file, fresh.folder / file));
   }

@@ -47,35 +47,39 @@ void sync_folder(const fs::path& folder) { File(folder, File::Mode::Read).sync()
 
 }  // namespace
 
-Output::Output(const fs::path& target, const fs::path& source, bool overwrite)
-    : overwrite_(overwrite) {
+Output::Output(const fs::path& target, const fs::path& source, bool overwrite, Kind kind)
+    : overwrite_(overwrite), is_file_(kind == Kind::GgufFile) {
+  const std::string_view noun = is_file_ ? "file" : "folder";
   if (target.empty()) fail_usage("the output's name is empty; name a folder with -o");
   target_ = resolved(target);
   work_ = partial_ = target_.string() + ".partial";
   const fs::path input = resolved(source);
   const fs::path entry = resolved(fs::absolute(source).parent_path());  // the source may be a link
   if (input == target_) {
-    fail_file(target, "is the source, which is never written; name another output folder");
+    fail_file(target, "is the source, which is never written; name another output {}", noun);
   }
   for (const fs::path& folder : {target_, partial_}) {
-    if (lies_in(input, folder) || lies_in(entry, folder) || lies_in(folder, input) ||
+    if (lies_in(input, folder) || lies_in(entry, folder) ||
+        (lies_in(folder, input) && !(is_file_ && fs::is_directory(input))) ||
         links_into(input, folder)) {
-      fail_file(target, "overlaps the source {}, which is never written; name a folder beside it",
-                source.string());
+      fail_file(target, "overlaps the source {}, which is never written; name a {} beside it",
+                source.string(), noun);
     }
     if (is_mount_point(folder)) {
-      fail_file(folder,
-                "is a mount point, which a finished folder cannot replace; name a folder "
-                "inside {}, such as -o {}",
-                fs::is_directory(folder) ? "it" : "a mounted folder",
-                ((fs::is_directory(folder) ? folder : "FOLDER") / "model").string());
+      fail_file(
+          folder,
+          "is a mount point, which a finished {0} cannot replace; name a {0} "
+          "inside {1}, such as -o {2}",
+          noun, fs::is_directory(folder) ? "it" : "a mounted folder",
+          ((fs::is_directory(folder) ? folder : "FOLDER") / (is_file_ ? "model.gguf" : "model"))
+              .string());
     }
   }
   if (lies_in(fs::current_path(), target_)) {
-    fail_file(target, "holds the current folder, so it cannot be replaced; name a new folder");
+    fail_file(target, "holds the current folder, so it cannot be replaced; name a new {}", noun);
   }
   if (is_taken(target_) && !overwrite) {
-    fail_file(target, "already exists; add --overwrite to replace it, or name another folder");
+    fail_file(target, "already exists; add --overwrite to replace it, or name another {}", noun);
   }
   if (fs::is_symlink(partial_) ||
       (fs::exists(partial_) && !fs::is_directory(partial_) && !fs::exists(seal_file()))) {
@@ -86,6 +90,7 @@ Output::Output(const fs::path& target, const fs::path& source, bool overwrite)
 fs::path Output::kept_name() const { return free_name(target_.string() + ".kept"); }
 
 std::vector<std::string> Output::would_keep(const NewFiles& fresh) const {
+  if (is_file_) return paths_in(kept_name(), std::vector<std::string>(is_kept_whole() ? 1 : 0));
   return paths_in(kept_name(), entries_besides(target_, checkpoint_files(target_, fresh)));
 }
 
@@ -192,6 +197,11 @@ void Output::seal(const std::string& job, const FileList& old_checkpoint) const 
 }
 
 bool Output::is_sealed(const std::string& job) const {
+  // A file that has left its work folder leaves only hidden entries there.
+  const auto is_shown = [](const auto& entry) {
+    return entry.path().filename().string()[0] != '.';
+  };
+  if (is_file_ && std::none_of(fs::directory_iterator(work_), {}, is_shown)) return false;
   return fs::exists(seal_file()) && read_file(seal_file()).starts_with(seal_line(job));
 }
 
@@ -262,9 +272,9 @@ void Output::put_in_place(const FileList& old_checkpoint, const Check& check) co
 }
 
 void Output::publish(const std::string& job, const std::set<std::string>& names,
-                     const Check& check) const {
+                     const Check& check) {
   check(work_);
-  const FileList old_checkpoint = checkpoint_files(target_, {work_, names});
+  const FileList old_checkpoint = is_file_ ? FileList() : checkpoint_files(target_, {work_, names});
   seal(job, old_checkpoint);
   fs::remove_all(scratch());
   fs::remove(journal());
@@ -273,8 +283,9 @@ void Output::publish(const std::string& job, const std::set<std::string>& names,
     if (entry.is_directory()) sync_folder(entry.path());
   }
   sync_folder(work_);
-  put_in_place(old_checkpoint, check);
+  is_file_ ? put_file_in_place(*names.begin(), check) : put_in_place(old_checkpoint, check);
   fs::remove(seal_file());
+  if (std::error_code stays; is_file_ && lock_->is_at(partial_)) fs::remove(partial_, stays);
 }
 
 }  // namespace bitpress

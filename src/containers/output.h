@@ -29,6 +29,7 @@ void label_as_output(const std::filesystem::path& folder, const std::string& nam
 
 // What is certainly part of the checkpoint in `folder`, or is not lost with it:
 //   - its shards and index, and beside them the files that loaders know by name;
+//   - or else model.gguf and its splits;
 //   - files that bitpress wrote there, unchanged since;
 //   - files that the new output has too, byte for byte.
 FileList checkpoint_files(const std::filesystem::path& folder, const NewFiles& fresh);
@@ -44,13 +45,22 @@ FileList remove_listed(const std::filesystem::path& folder, const FileList& list
 std::string file_list_text(const FileList& list);
 FileList parse_file_list(std::string_view text);
 
+// Whether it ends in ".gguf", in any letter case.
+bool has_gguf_name(const std::filesystem::path& path);
+
 // A folder that appears whole or not at all: it is built as OUT.partial, then renamed. Of an old
 // OUT only the checkpoint is deleted; whatever else it held is kept as OUT.kept.
+//
+// A GGUF file is built in such a folder too, and then moved out. Of an old OUT only a GGUF file is
+// deleted.
 class Output {
  public:
+  enum class Kind : uint8_t { Folder, GgufFile };
+
   // Refuses a target that exists (unless empty or `overwrite`), that overlaps `source`, or that
-  // cannot be renamed. Writes nothing.
-  Output(const std::filesystem::path& target, const std::filesystem::path& source, bool overwrite);
+  // cannot be renamed. A file may lie in the source's folder. Writes nothing.
+  Output(const std::filesystem::path& target, const std::filesystem::path& source, bool overwrite,
+         Kind kind = Kind::Folder);
 
   // Is told the new paths of what is kept.
   std::function<void(const std::vector<std::string>&)> on_kept = [](const auto&) {};
@@ -70,7 +80,7 @@ class Output {
   void open();
   // An Error if the locked folder no longer has the work folder's name.
   void require_own_folder() const;
-  bool is_published() const { return lock_->is_at(target_); }
+  bool is_published() const { return is_file_placed_ || lock_->is_at(target_); }
   // A file's name within the work folder, given its path there or in the target; else empty.
   std::filesystem::path name_of(const std::filesystem::path& file) const;
   void clear() const;
@@ -85,8 +95,7 @@ class Output {
   // that it is given holds them whole. An old target is removed only once the new one is in place
   // and has passed.
   using Check = std::function<void(const std::filesystem::path& folder)>;
-  void publish(const std::string& job, const std::set<std::string>& names,
-               const Check& check) const;
+  void publish(const std::string& job, const std::set<std::string>& names, const Check& check);
 
  private:
   // The seal lies beside the folder, as it must outlast the journal and the renaming. Its first
@@ -97,6 +106,8 @@ class Output {
 
   void keep_strays(const std::set<std::string>& names) const;
   void put_in_place(const FileList& old_checkpoint, const Check& check) const;
+  void put_file_in_place(const std::string& name, const Check& check);
+  bool is_kept_whole() const;  // of what has the name that a file is to take
   void retire(const std::filesystem::path& old, const FileList& checkpoint) const;
   std::filesystem::path kept_name() const;
 
@@ -104,6 +115,8 @@ class Output {
   std::filesystem::path partial_;
   std::filesystem::path work_;
   bool overwrite_;
+  bool is_file_;
+  bool is_file_placed_ = false;
   std::optional<File> lock_;
 };
 

@@ -5,9 +5,11 @@
 
 #include "base/error.h"
 #include "containers/container.h"
+#include "containers/gguf.h"
 #include "formats/manifest.h"
 #include "formats/slidesparse.h"
 #include "text/corpus.h"
+#include "text/gguf_tokenizer.h"
 #include "text/tokenizer.h"
 
 namespace bitpress::fuzz {
@@ -45,6 +47,20 @@ void parse_tokenizer(const fs::path& path) {
   tokenizer.decode(tokenizer.encode(" ab a<s>b\n\n12 é漢 ab</s>  ", true));
 }
 
+void parse_gguf(const fs::path& path) {
+  const File file(path, File::Mode::Read);
+  const GgufContents contents = read_gguf(file);
+  uint64_t end = 0;
+  for (const StoredTensor& tensor : contents.tensors) {
+    must_hold(tensor.offset >= end && tensor.offset <= file.size() &&
+              tensor.bytes() <= file.size() - tensor.offset);
+    end = tensor.offset + tensor.bytes();
+  }
+  for (const auto& [name, text] : gguf_tokenizer_documents(contents.metadata))
+    must_hold(Json::accept(text));
+  parse_tokenizer(path);
+}
+
 void parse_text(const fs::path& path) {
   const fs::path tokenizer = BITPRESS_SOURCE_DIR "/tests/fuzz/seeds/tokenizer/fallback.json";
   for (const int32_t id : read_corpus(path, tokenizer, 100, 1000)) must_hold(id >= 0 && id < 100);
@@ -54,6 +70,7 @@ void parse_text(const fs::path& path) {
 
 bool parse(std::string_view target, std::string_view bytes) {
   const auto parser = target == "safetensors" ? parse_safetensors
+                      : target == "gguf"      ? parse_gguf
                       : target == "recipe"    ? parse_recipe
                       : target == "tokenizer" ? parse_tokenizer
                                               : parse_text;
