@@ -18,10 +18,12 @@ std::string_view han_script() {
   }
 }
 
-// Unlike PCRE2, Oniguruma anchors at every line, does not take U+180E for white space, and has
-// classes within a class: [a[b]] is [ab], and [a&&[^b]] is (?:(?![b])[a]).
+// Unlike PCRE2, Oniguruma anchors at every line, does not take U+180E for white space, keeps a
+// combining mark within its word, and has classes within a class: [a[b]] is [ab], and [a&&[^b]] is
+// (?:(?![b])[a]).
 std::string to_pcre2(std::string_view pattern) {
   const std::string space = R"(\t-\r\x85\p{Z})";
+  constexpr std::string_view word = R"([\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\xB2\xB3\xB9\xBC-\xBE])";
   std::string out = "(?m)";
   size_t class_at = 0;
   bool in_class = false;
@@ -58,6 +60,8 @@ std::string to_pcre2(std::string_view pattern) {
       out += in_class ? space : "[" + space + "]";
     } else if (item == R"(\S)" && !in_class) {
       out += "[^" + space + "]";
+    } else if (item == R"(\b)" && !in_class) {
+      out += fmt::format("(?:(?<={0})(?!{0})|(?<!{0})(?={0}))", word);
     } else {
       out += item;
     }
