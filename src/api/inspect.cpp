@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "api/tally.h"
+#include "base/ggml_types.h"
 #include "base/run.h"
+#include "base/strings.h"
+#include "families/gguf_architecture.h"
 #include "hub/hub.h"
 #include "source/source.h"
+#include "text/tokenizer.h"
 
 namespace bitpress {
 namespace {
@@ -20,6 +24,45 @@ std::string fault_of(const Source& source) {
   return source.names().warning().empty() ? "" : "not until its " + source.names().warning();
 }
 
+void add_groups(std::map<std::string, Inspection::Group>& groups, Inspection& result) {
+  for (auto& entry : groups) {
+    result.parameters += entry.second.parameters;
+    result.tensor_bytes += entry.second.bytes;
+    result.groups.push_back(std::move(entry.second));
+  }
+  std::stable_sort(result.groups.begin(), result.groups.end(),
+                   [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
+}
+
+// From the tensors as they are stored, so that any architecture and any type will do.
+void inspect_gguf(const Source& source, Inspection& result) {
+  std::map<std::string, Inspection::Group> groups;
+  Inspection::Group matrices;
+  for (const StoredTensor& tensor : source.checkpoint().tensors()) {
+    const std::string type(tensor.blocks != nullptr ? tensor.blocks->name
+                                                    : dtype_name(tensor.dtype));
+    const auto add_to = [&](Inspection::Group& group) {
+      ++group.tensors;
+      group.parameters += element_count(shape_in_weights(tensor));
+      group.bytes += tensor.bytes();
+    };
+    add_to(groups.try_emplace(type, Inspection::Group{type}).first->second);
+    if ((tensor.shape.size() > 1 || contains(tensor.name, "ffn_gate_inp")) &&
+        tensor.name.ends_with(".weight") && !contains(tensor.name, "norm") &&
+        !contains(tensor.name, "conv"))
+      add_to(matrices);
+  }
+  add_groups(groups, result);
+  result.bits_per_weight = 8.0 * matrices.bytes / std::max<uint64_t>(matrices.parameters, 1);
+  if (result.model_type.empty()) result.model_type = source.gguf()->architecture;
+  result.runtimes = where_gguf_loads(source.checkpoint().metadata());
+  if (const std::string fault = fault_of(source); !fault.empty()) {
+    for (RuntimeSupport& runtime : result.runtimes)
+      runtime = {runtime.name, false, kNotChecked, {}, kNotChecked};
+    result.runtimes[0].note += ", as " + valid_utf8(fault);
+  }
+}
+
 }  // namespace
 
 Inspection inspect_source(const Source& source) {
@@ -27,6 +70,10 @@ Inspection inspect_source(const Source& source) {
                     .model_type = source.family().model_type,
                     .component = source.checkpoint().location().component,
                     .shards = source.checkpoint().shards().size()};
+  if (source.checkpoint().is_gguf()) {
+    inspect_gguf(source, result);
+    return result;
+  }
   std::map<std::string, Inspection::Group> groups;
   std::vector<const Layer*> layers;
   BitCounter counter(source.manifest().format);
@@ -42,13 +89,7 @@ Inspection inspect_source(const Source& source) {
     group.bytes += weight.stored_bytes();
     counter.add(weight, weight.role);
   }
-  for (auto& entry : groups) {
-    result.parameters += entry.second.parameters;
-    result.tensor_bytes += entry.second.bytes;
-    result.groups.push_back(std::move(entry.second));
-  }
-  std::stable_sort(result.groups.begin(), result.groups.end(),
-                   [](const auto& a, const auto& b) { return a.parameters > b.parameters; });
+  add_groups(groups, result);
   result.bits_per_weight = counter.bits_per_weight();
   const std::string fault = fault_of(source);
   result.runtimes =

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "codecs/block_types.h"
 #include "codecs/codec.h"
 #include "codecs/scalar.h"
 #include "methods/methods.h"
@@ -26,18 +27,46 @@ float step_at(const Levels& levels, float value) {
   return step;
 }
 
+// How many steps a GGUF type has between a block's extremes, about.
+double steps_of(const BlockType& type) { return std::exp2(std::floor(type.bits())); }
+
+bool has_blocks(const Weight& weight) {
+  return std::ranges::any_of(weight.stored, &StoredTensor::blocks);
+}
+
 // The usual relative error of a layer's weights.
 double usual_error(const Weight& weight) {
   const double pruned = weight.sparsity ? 1.5 / weight.sparsity->run : 0;
   if (!weight.scheme) return pruned;
+  if (weight.scheme->blocks != nullptr) return 1.7 / steps_of(*weight.scheme->blocks);
   const Levels levels = weight.scheme->codec->levels(*weight.scheme);
   return std::max({pruned, 0.24 * levels.spacing.relative,
                    1.7 * step_at(levels, 0) / (levels.high - levels.low)});
 }
 
+// The same as below for GGUF's types, whose scales are fitted so that they clip. A codebook's
+// nearest entry is not the nearest for each weight.
+bool is_rounded_within_blocks(const float* values, const float* source, const Tile& tile,
+                              size_t row) {
+  const BlockType& type = *tile.scheme.blocks;
+  if (type.codebook != nullptr) return false;
+  const float step = step_at(type.levels, 0);
+  size_t moved = 0;
+  for (size_t i = 0; i < tile.cols; ++i) {
+    const size_t k = tile.columns.empty() ? i : tile.columns[i];
+    const float code = tile.row(row)[i];
+    const float scale = std::abs(tile.scales[row * tile.groups + i / type.group]);
+    moved += code > type.levels.low && code < type.levels.high && scale != 0 &&
+             std::abs(values[k] - source[k]) > 0.55F * step * scale;
+  }
+  return moved <= tile.cols / 32;
+}
+
 // Whether nearly all weights that were not pruned took the nearest code, as they do without data.
 bool is_rounded_to_nearest(const float* values, const float* source, size_t cols, const Tile* tile,
                            size_t row) {
+  if (tile != nullptr && tile->scheme.blocks != nullptr)
+    return is_rounded_within_blocks(values, source, *tile, row);
   const Levels levels = tile != nullptr ? tile->scheme.codec->levels(tile->scheme) : Levels();
   size_t moved = 0;
   for (size_t k = 0; k < cols; ++k) {
@@ -65,7 +94,7 @@ bool is_wiped(const float* values, const float* source, size_t cols) {
 
 Tolerance tolerance_of(const Source& model) {
   const Manifest& manifest = model.manifest();
-  Tolerance tolerance{.dequantized = true};
+  Tolerance tolerance{.dequantized = !model.checkpoint().is_gguf()};
   for (const Weight& weight : model.weights()) {
     tolerance.coarsest_error = std::max(tolerance.coarsest_error, usual_error(weight));
     if (weight.scheme || weight.sparsity) tolerance.dequantized = false;
@@ -83,13 +112,17 @@ RowCheck::RowCheck(const Matrix& matrix, const Weight& source, const Tolerance& 
     : layer_(matrix.layer),
       weight_(*matrix.view.weight),
       tolerance_(tolerance),
-      is_copy_(!weight_.scheme && !weight_.sparsity &&
+      is_copy_(!weight_.scheme && !weight_.sparsity && !has_blocks(weight_) &&
                !(tolerance.dequantized && weight_.role.is_matrix())),
-      knows_noise_(!tolerance.dequantized) {
+      knows_noise_(!tolerance.dequantized && !weight_.assembly) {
   if (source.scheme || source.dtype != weight_.dtype)
     precision_ = weight_.dtype == DType::BF16  ? 0x1p-8
                  : weight_.dtype == DType::F16 ? 0x1p-11
                                                : 0x1p-24;
+  if (weight_.change != ValueChange::None || source.change != ValueChange::None) {
+    precision_ = std::max(precision_, 0x1p-21);
+    floor_ = 1;
+  }
 }
 
 void RowCheck::refuse(size_t row, const std::string& fault) const {
@@ -99,7 +132,7 @@ void RowCheck::refuse(size_t row, const std::string& fault) const {
 
 void RowCheck::check_copy(const float* values, const float* source) const {
   for (size_t k = 0; k < layer_.cols; ++k) {
-    const double allowed = precision_ * (std::abs(source[k]) + 0x1p-14);
+    const double allowed = precision_ * (std::abs(source[k]) + floor_);
     if (values[k] != source[k] && !(std::abs(values[k] - source[k]) <= allowed) &&
         !std::isnan(source[k])) {
       refuse(rows_.size() - 1, fmt::format("is not compressed, yet has {} for the source's {}",
@@ -108,9 +141,24 @@ void RowCheck::check_copy(const float* values, const float* source) const {
   }
 }
 
+// A group's scale is in steps of its block's, so the block's largest weight bounds the errors.
+double RowCheck::block_noise(const float* source, const Tile& tile) {
+  const BlockType& type = *tile.scheme.blocks;
+  double squares = 0;
+  for (size_t first = 0; first < tile.cols; first += type.stored->weights) {
+    float largest = 0;
+    for (size_t i = first; i < first + type.stored->weights; ++i)
+      largest = std::max(largest, std::abs(source[tile.columns.empty() ? i : tile.columns[i]]));
+    const double step = 2 * largest / steps_of(type) + 10 * kLeastStep;
+    squares += type.stored->weights * step * step;
+  }
+  return squares / 12;
+}
+
 // A damaged scale must not widen the limit, so a step counts only as far as the source needs it.
 double RowCheck::rounding_noise(const float* source, const Tile& tile, size_t tile_row) {
   const Scheme& scheme = tile.scheme;
+  if (scheme.blocks != nullptr) return block_noise(source, tile);
   const size_t group_cols = scheme.group_cols(tile.cols);
   const float* scales = &tile.scales[tile_row * tile.groups];
   const Levels levels = scheme.codec->levels(scheme);

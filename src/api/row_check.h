@@ -47,6 +47,7 @@ class RowCheck {
 
   void check_copy(const float* values, const float* source) const;
   double rounding_noise(const float* source, const Tile& tile, size_t tile_row);
+  static double block_noise(const float* source, const Tile& tile);
   double pruned_squares(const float* values, const float* source) const;
   [[noreturn]] void refuse(size_t row, const std::string& fault) const;
 
@@ -54,7 +55,8 @@ class RowCheck {
   const Weight& weight_;
   Tolerance tolerance_;
   bool is_copy_;
-  double precision_ = 0;  // relative, of the dtype, if the source's numbers were rounded to it
+  double precision_ = 0;    // relative, of the dtype, if the source's numbers were rounded to it
+  double floor_ = 0x1p-14;  // the size below which that no longer shrinks with a number
   bool knows_noise_;
   std::vector<Row> rows_;
   size_t nearest_rows_ = 0;

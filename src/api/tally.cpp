@@ -1,6 +1,7 @@
 #include "api/tally.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "source/source.h"
 
@@ -14,6 +15,11 @@ PlannedTensor describe_job(const Job& job) {
     tensor.action = "omitted";
   } else if (job.action == Job::Action::Measure) {
     tensor.action = "measured";
+  } else if (!job.constants.empty() ||
+             (!job.tensor.empty() && job.action == Job::Action::Decode &&
+              storage_name(job.layer) == storage_name(*job.source.weight))) {
+    tensor.action = "copied";
+    if (tensor.detail.empty()) tensor.detail = dtype_name(job.layer.dtype);
   } else if (job.action == Job::Action::Decode && !job.layer.sparsity) {
     tensor.action = "decoded";
     tensor.detail =
@@ -29,6 +35,7 @@ PlannedTensor describe_job(const Job& job) {
 void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
   std::map<std::pair<std::string, std::string>, TensorGroup> groups;
   const Weight* previous = nullptr;
+  std::string_view previous_tensor;
   for (const Job& job : plan.jobs) {
     PlannedTensor tensor = describe_job(job);
     TensorGroup& group =
@@ -39,14 +46,26 @@ void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
     summary.tensor_bytes += tensor.output_bytes;
     // Fused experts are one source tensor, and a head made from the embedding is none.
     const Weight* weight = job.source.weight;
-    if (weight != previous && weight->role.kind == job.role.kind) {
+    const bool is_own = weight->role.kind == job.role.kind;
+    // A GGUF file's tensors are counted as it has them.
+    const bool is_first =
+        job.tensor.empty() ? weight != previous && is_own : job.tensor != previous_tensor;
+    if (is_first) {
       ++group.tensors;
-      group.source_bytes += weight->stored_bytes() * (job.stack ? job.stack->parts.size() : 1);
       summary.compressed_tensors += tensor.action == "compressed";
       summary.copied_tensors += tensor.action == "copied";
     }
-    group.tensors += job.action == Job::Action::Measure || job.role.kind != weight->role.kind;
+    if (job.tensor.empty()) {
+      group.tensors += job.action == Job::Action::Measure || !is_own;
+      if (is_first)
+        group.source_bytes += weight->stored_bytes() * (job.stack ? job.stack->parts.size() : 1);
+    } else if (is_own) {
+      const double share =
+          static_cast<double>(job.layer.rows * job.layer.cols) / (weight->rows * weight->cols);
+      group.source_bytes += std::llround(share * weight->stored_bytes());
+    }
     previous = weight;
+    previous_tensor = job.tensor;
     if (list_tensors) summary.tensors.push_back(std::move(tensor));
   }
   for (auto& entry : groups) summary.groups.push_back(std::move(entry.second));
@@ -102,6 +121,10 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   summary.bits_per_weight = plan.count_bits().bits_per_weight();
   summary.budget = plan.budget;
   warn_of_growth(plan, summary);
+  if (plan.format == &gguf_format()) {
+    summary.runtimes = where_gguf_loads(plan.metadata);
+    return summary;
+  }
   const std::vector<std::string> missing = missing_tensors(*plan.source);
   Loadability loads = claims_for(*plan.source, plan.format, layers, plan.config, missing);
   summary.runtimes = std::move(loads.runtimes);

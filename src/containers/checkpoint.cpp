@@ -7,6 +7,7 @@
 #include "base/regex.h"
 #include "base/strings.h"
 #include "containers/file_kinds.h"
+#include "containers/gguf.h"
 
 namespace bitpress {
 namespace {
@@ -37,6 +38,10 @@ void check_shard_count(const fs::path& folder, const std::vector<std::string>& n
 }  // namespace
 
 Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
+  if (is_gguf_name(location_.lone_file)) {
+    open_gguf();
+    return;
+  }
   const fs::path folder = location_.folder();
   std::vector<std::string> shards;
   std::vector<std::string> indexes;
@@ -94,6 +99,38 @@ Checkpoint::Checkpoint(Location location) : location_(std::move(location)) {
   }
 }
 
+fs::path Checkpoint::config_path() const {
+  return is_gguf() ? location_.lone_file : location_.folder() / "config.json";
+}
+
+void Checkpoint::open_gguf() {
+  const std::vector<std::string>& names = location_.weight_files;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const File& file = shards_.emplace_back(location_.open(names[i]));
+    GgufContents contents = read_gguf(file);
+    const Json& count = member(contents.metadata, "split.count");
+    const Json& number = member(contents.metadata, "split.no");
+    if ((count > 1 || names.size() > 1) && (count != names.size() || number != i)) {
+      fail_file(file.path(),
+                "does not fit its name, as its split.no and split.count say; give the splits of "
+                "one model their own names, such as NAME-00001-of-00003.gguf");
+    }
+    if (i == 0) metadata_ = std::move(contents.metadata);
+    tensors_.insert(tensors_.end(), std::move_iterator(contents.tensors.begin()),
+                    std::move_iterator(contents.tensors.end()));
+    if (tensors_.size() > kMaxTensors)
+      fail_file(file.path(), "takes the model past the limit of {} tensors", kMaxTensors);
+  }
+  if (const Json& total = member(metadata_, "split.tensors.count");
+      names.size() > 1 && total != tensors_.size()) {
+    fail_file(location_.lone_file,
+              "and its other splits hold {}, which is not its split.tensors.count; download all of "
+              "them again",
+              count_of(tensors_.size(), "tensor"));
+  }
+  index_tensors();
+}
+
 void Checkpoint::open_shards(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     std::vector<StoredTensor> found = safetensors_container().read(
@@ -101,7 +138,12 @@ void Checkpoint::open_shards(const std::vector<std::string>& names) {
     tensors_.insert(tensors_.end(), std::move_iterator(found.begin()),
                     std::move_iterator(found.end()));
   }
-  if (tensors_.empty()) fail_file(location_.folder(), "holds no tensors");
+  index_tensors();
+}
+
+void Checkpoint::index_tensors() {
+  if (tensors_.empty())
+    fail_file(is_gguf() ? location_.lone_file : location_.folder(), "holds no tensors");
   by_name_.reserve(tensors_.size());
   for (const StoredTensor& tensor : tensors_) {
     const auto [first, added] = by_name_.emplace(tensor.name, &tensor);

@@ -27,6 +27,12 @@ class Checkpoint {
   const StoredTensor& require(const std::string& name, const std::string& needed_by) const;
 
   const Json& config() const { return config_; }  // null if there is no config.json
+  std::filesystem::path config_path() const;      // where it comes from
+
+  bool is_gguf() const { return metadata_.is_object(); }
+  const Json& metadata() const { return metadata_; }             // GGUF's
+  void set_config(Json config) { config_ = std::move(config); }  // what that metadata amounts to
+
   // "model", or "diffusion_pytorch_model": what loaders expect the shards' names to start with.
   const std::string& stem() const { return stem_; }
 
@@ -35,12 +41,14 @@ class Checkpoint {
  private:
   void open_shards(const std::vector<std::string>& names);
   void open_index(const std::string& name);
+  void open_gguf();
+  void index_tensors();
 
   Location location_;
   std::deque<File> shards_;
   std::vector<StoredTensor> tensors_;
   std::unordered_map<std::string_view, const StoredTensor*> by_name_;
-  Json config_;
+  Json config_, metadata_;
   std::string warning_;
   std::string stem_ = "model";
 };

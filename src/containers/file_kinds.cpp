@@ -80,11 +80,18 @@ bool is_checkpoint_weights(std::string_view name) {
   return usual.find(name).has_value();
 }
 
+bool is_gguf_name(const fs::path& file) { return lower(file.extension().string()) == ".gguf"; }
+
 std::string_view foreign_format(const fs::path& file) {
   constexpr std::pair<std::string_view, std::string_view> kByExtension[] = {
-      {".gguf", "GGUF"},       {".onnx", "ONNX"},    {".h5", "Keras"},
-      {".keras", "Keras"},     {".msgpack", "Flax"}, {".tflite", "TensorFlow Lite"},
-      {".mlmodel", "Core ML"}, {".nemo", "NeMo"},    {".npz", "NumPy"}};
+      {".onnx", "ONNX"},
+      {".h5", "Keras"},
+      {".keras", "Keras"},
+      {".msgpack", "Flax"},
+      {".tflite", "TensorFlow Lite"},
+      {".mlmodel", "Core ML"},
+      {".nemo", "NeMo"},
+      {".npz", "NumPy"}};
   for (const auto& [extension, format] : kByExtension) {
     if (lower(file.extension().string()) == extension) return format;
   }

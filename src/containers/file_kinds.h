@@ -22,6 +22,8 @@ bool is_checkpoint_document(std::string_view name);
 // Whether it is the usual name of a model's shard or index.
 bool is_checkpoint_weights(std::string_view name);
 
+bool is_gguf_name(const std::filesystem::path& file);
+
 // Formats that bitpress does not read, so that a refusal can name them.
 
 // By a file's extension; empty if that is none of them.

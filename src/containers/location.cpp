@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/regex.h"
 #include "base/strings.h"
 #include "containers/file_kinds.h"
 
@@ -62,9 +63,49 @@ void sort_files(Location& location, const std::vector<std::string>& files) {
   }
 }
 
+// The names of all splits that go with this one.
+std::vector<std::string> gguf_splits(const std::string& name) {
+  static const Regex numbered(R"(-\d{5}-of-(?!00000)\d{5}(?=\.\w+\z))");
+  const auto found = numbered.find(name);
+  if (!found) return {name};
+  std::vector<std::string> names(std::stoul(name.substr(found->end - 5, 5)), name);
+  for (size_t i = 0; i < names.size(); ++i)
+    names[i].replace(found->begin + 1, 5, fmt::format("{:05}", i + 1));
+  return names;
+}
+
+Location locate_gguf(const fs::path& file) {
+  Location location{.root = file.has_parent_path() ? file.parent_path() : ".",
+                    .name = file.stem().string(),
+                    .weight_files = gguf_splits(file.filename().string())};
+  location.lone_file = file.parent_path() / location.weight_files[0];
+  for (const std::string& name : location.weight_files) {
+    if (location.has(name)) continue;
+    fail_file(location.root / name, "is missing, and is one of {} splits; download it beside {}",
+              location.weight_files.size(), file.filename().string());
+  }
+  return location;
+}
+
 }  // namespace
 
+Location or_gguf_within(Location folder) {
+  if (!folder.weight_files.empty() || is_pipeline(folder)) return folder;
+  std::map<std::string, std::string> models;  // by their first splits' names
+  for (const std::string& name : folder.left_out) {
+    if (is_gguf_name(name) && folder_of(name).empty() && !contains(lower(name), "mmproj") &&
+        !contains(lower(name), "imatrix"))
+      models.emplace(gguf_splits(name)[0], name);
+  }
+  if (models.empty()) return folder;
+  if (models.size() == 1) return locate_gguf(folder.root / models.begin()->second);
+  std::vector<std::string> names;
+  for (const auto& entry : models) names.push_back(entry.second);
+  fail_file(folder.root, "holds several GGUF models; name one of them: {}", list_some(names, 10));
+}
+
 Location locate_file(const fs::path& file) {
+  if (is_gguf_name(file)) return locate_gguf(file);
   if (file_kind(file.filename().string()) == FileKind::Pickle) refuse_pickle(file);
   if (const std::string_view format = foreign_format(file); !format.empty())
     fail_foreign_format(file, format);

@@ -35,7 +35,9 @@ struct Location {
   }
 };
 
-Location locate_file(const std::filesystem::path& file);
+Location locate_file(const std::filesystem::path& file);  // for a GGUF split, all of them
+// For a folder without safetensors: its GGUF model, if it holds one.
+Location or_gguf_within(Location folder);
 Location locate_folder(const std::filesystem::path& folder);  // with_component() lists its files
 
 // The same folder, with a component chosen. For a pipeline, an empty `component` leaves

@@ -71,8 +71,8 @@ SlidCodes read_slid_codes(const Matrix& matrix, size_t first_row, size_t rows) {
 
 bool stays_narrow(const Device& device, const Matrix& matrix) {
   const Weight& stored = *matrix.view.weight;
-  return device.takes_bf16() && !stored.is_encoded() && stored.dtype == DType::BF16 &&
-         matrix.layer.cols % 2 == 0;
+  return device.takes_bf16() && !stored.is_encoded() && !stored.assembly &&
+         stored.dtype == DType::BF16 && matrix.layer.cols % 2 == 0;
 }
 
 // Has the threads call `read` for each tile of `rows` rows, with a reader for the view.

@@ -14,7 +14,7 @@ namespace {
 constexpr float kIdUnit = 0x1p-40F;
 
 DecoderOptions runnable_decoder(const Source& source) {
-  const fs::path file = source.checkpoint().location().folder() / "config.json";
+  const fs::path file = source.checkpoint().config_path();
   const Json& json = source.checkpoint().config();
   if (json.is_null()) fail_file(file, "is missing, and the model cannot be run without it");
   if (source.family().options.empty()) {

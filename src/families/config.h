@@ -26,6 +26,7 @@ class Config {
   Config(const Json& json, std::filesystem::path file, std::span<const std::string_view> declared);
 
   bool declares(std::string_view option) const { return declared_.contains(option); }
+  std::string_view key_of(std::string_view option) const;  // empty if none is read
   bool has(std::string_view option) { return !read(option).is_null(); }
 
   // An absent value takes the declared default, and a null one `otherwise`. Only a size
@@ -52,7 +53,6 @@ class Config {
     Json otherwise;
   };
 
-  std::string_view key_of(std::string_view option) const;  // empty if none is read
   const Json& read(std::string_view option);
   std::string fault(std::string_view key, std::string_view why) const;
 

@@ -115,8 +115,11 @@ MixtureNames find_mixture_names(const std::function<bool(const std::string&)>& h
 }
 
 DecoderOptions read_decoder_options(const Family& family, const Checkpoint& checkpoint) {
-  Config config(text_config(checkpoint.config()), checkpoint.location().folder() / "config.json",
-                family.options);
+  return read_decoder_options(family, checkpoint.config(), checkpoint.config_path());
+}
+
+DecoderOptions read_decoder_options(const Family& family, const Json& json, const fs::path& file) {
+  Config config(text_config(json), file, family.options);
   DecoderOptions decoder{family.style};
   decoder.layers.resize(config.size("num_hidden_layers"));
   decoder.hidden = config.size("hidden_size");

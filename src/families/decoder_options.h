@@ -104,6 +104,8 @@ void read_token_mixers(Config& config, DecoderOptions& decoder);
 
 // For a family that has `options`.
 DecoderOptions read_decoder_options(const Family& family, const Checkpoint& checkpoint);
+DecoderOptions read_decoder_options(const Family& family, const Json& json,
+                                    const std::filesystem::path& file);
 
 // A tensor that a decoder needs.
 struct ExpectedTensor {

@@ -80,6 +80,7 @@ struct Family {
 
   // Of one checkpoint.
   std::string model_type;
+  std::string text_type;  // that of its language model
   Loading loading;
   std::string module_prefix;  // what its tensor names lack, and configs need
   std::optional<size_t> layers;
@@ -89,6 +90,7 @@ std::span<const Family> all_families();
 
 // A type that the table lacks gets the defaults above.
 Family family_of(const Checkpoint& checkpoint);
+Family family_named(std::string_view type);
 
 // The part of a config that describes the language model.
 const Json& text_config(const Json& config);

@@ -20,7 +20,12 @@ void slow_down(std::vector<float>& frequencies, double factor, const Kept& kept)
 
 }  // namespace
 
-Rope::Rope(double theta, size_t channels) : angles_{std::vector<float>(channels / 2)} {
+double yarn_gain(double factor, double mscale) {
+  return 1 + 0.1 * mscale * std::log(std::max(factor, 1.0));
+}
+
+Rope::Rope(double theta, size_t channels)
+    : settings{theta}, angles_{std::vector<float>(channels / 2)} {
   for (size_t i = 0; i < channels / 2; ++i)
     angles_.frequencies[i] =
         1 / std::pow(static_cast<float>(theta), static_cast<float>(2 * i) / channels);
@@ -63,12 +68,14 @@ Rope::Rope(Config& config, size_t head_size, std::string_view layer_type) {
 
 void Rope::scale(Config& options, double theta, size_t longest) {
   const std::string type = options.word("rope_type", options.word("type", "default"));
+  settings.type = type;
   if (type == "default" || type == "mrope") return;
   if (type == "longrope" || type == "su") return scale_as_longrope(options, longest);
   const double factor = options.number(
       "factor",
       type == "linear" || type == "yarn" || type == "llama3" ? std::nullopt : std::optional(1.0));
   if (type == "dynamic") return;  // it changes only past the longest context, which is refused
+  settings.factor = factor;
   if (type == "yarn") return scale_as_yarn(options, theta, factor);
   std::vector<float>& frequencies = angles_.frequencies;
   if (type == "linear" || type == "proportional")
@@ -91,9 +98,12 @@ void Rope::scale_as_yarn(Config& options, double theta, double factor) {
   const auto index_of = [&](double turns) {
     return pairs * std::log(trained_context / (turns * kTurn)) / std::log(theta);
   };
-  double first = index_of(options.number("beta_fast", 32));
-  double last = index_of(options.number("beta_slow", 1));
-  if (options.flag("truncate", true)) {
+  settings.beta_fast = options.number("beta_fast", 32);
+  settings.beta_slow = options.number("beta_slow", 1);
+  settings.truncates = options.flag("truncate", true);
+  double first = index_of(settings.beta_fast);
+  double last = index_of(settings.beta_slow);
+  if (settings.truncates) {
     first = std::floor(first);
     last = std::ceil(last);
   }
@@ -101,11 +111,9 @@ void Rope::scale_as_yarn(Config& options, double theta, double factor) {
   last = std::min(last, 2 * pairs - 1);
   slow_down(angles_.frequencies, factor,
             [&](size_t i) { return 1 - (i - first) / (last == first ? 0.001 : last - first); });
-  const auto gain = [&](double mscale) {
-    return 1 + 0.1 * mscale * std::log(std::max(factor, 1.0));
-  };
+  const auto gain = [&](double mscale) { return yarn_gain(factor, mscale); };
   const double mscale = options.number("mscale", 0);
-  const double of_all = options.number("mscale_all_dim", 0);
+  const double of_all = settings.mscale_all_dim = options.number("mscale_all_dim", 0);
   magnitude_ = options.number("attention_factor",
                               mscale != 0 && of_all != 0 ? gain(mscale) / gain(of_all) : gain(1));
   score_gain = gain(of_all) * gain(of_all);

@@ -6,6 +6,9 @@
 
 namespace bitpress {
 
+// What YaRN multiplies the angles' cosines and sines by.
+double yarn_gain(double factor, double mscale);
+
 // The angles of rotary positions.
 class Rope {
  public:
@@ -16,6 +19,22 @@ class Rope {
 
   // For each position, the cosines and then the sines. It lasts until the next call.
   std::span<const float> table(size_t first_position, size_t count) const;
+
+  // Of each pair of channels. They differ for a text past the trained context only with LongRoPE.
+  const std::vector<float>& frequencies(bool of_long_text = false) const {
+    return (of_long_text && !long_angles_.frequencies.empty() ? long_angles_ : angles_).frequencies;
+  }
+  size_t channels() const { return 2 * angles_.frequencies.size(); }
+  float magnitude() const { return magnitude_; }
+
+  // What the frequencies were made from.
+  struct Settings {
+    double theta = 0;
+    std::string type = "default";
+    double factor = 1;
+    double beta_fast = 0, beta_slow = 0, mscale_all_dim = 0;  // YaRN's
+    bool truncates = true;
+  } settings;
 
   bool interleaved = false;  // a channel turns with its neighbour, and not with one half a head on
   float score_gain = 1;      // YaRN's mscale_all_dim, squared, for attention that heeds it

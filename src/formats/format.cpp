@@ -11,8 +11,9 @@ namespace bitpress {
 
 std::span<const Format* const> all_formats() {
   static const std::array formats{
-      &auto_round_format(), &compressed_tensors_format(), &gptq_format(), &groupwise_int_format(),
-      &fp8_perrow_format(), &fp8_block_format(),          &awq_format(),  &slidesparse_format(),
+      &auto_round_format(),    &compressed_tensors_format(), &gptq_format(),
+      &groupwise_int_format(), &fp8_perrow_format(),         &fp8_block_format(),
+      &awq_format(),           &slidesparse_format(),        &gguf_format(),
   };
   return formats;
 }

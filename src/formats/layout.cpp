@@ -14,6 +14,12 @@ std::string module_of(const std::string& name) {
   return name.ends_with(".weight") ? name.substr(0, name.size() - 7) : name;
 }
 
+std::vector<uint32_t> inverse_order(std::span<const uint32_t> order) {
+  std::vector<uint32_t> inverse(order.size());
+  for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = i;
+  return inverse;
+}
+
 std::string storage_name(const Layer& layer) {
   const std::string name =
       layer.scheme ? scheme_name(*layer.scheme) : std::string(dtype_name(layer.dtype));

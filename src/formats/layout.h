@@ -25,6 +25,12 @@ struct StoredOrder {
   std::vector<uint32_t> rows, cols;
 };
 
+// What a format stores for a plain number x.
+enum class ValueChange : uint8_t { None, PlusOne, MinusExp };
+
+// The stored index for each of the model's, or the other way round.
+std::vector<uint32_t> inverse_order(std::span<const uint32_t> order);
+
 // A tensor as the model knows it (name, dtype and shape), and the matrix that is stored for it.
 struct Layer : TensorSpec {
   size_t rows = 0;
@@ -34,11 +40,20 @@ struct Layer : TensorSpec {
   const Layout* layout = nullptr;
   std::optional<Sparsity> sparsity;
   std::shared_ptr<const StoredOrder> order;  // if any
+  ValueChange change = ValueChange::None;
 
   std::string module() const { return module_of(name); }
   bool is_rearranged() const { return sparsity && sparsity->storage != Sparsity::Storage::Dense; }
   // Whether the stored tensors are anything but the plain tensor itself.
-  bool is_encoded() const { return layout != nullptr || is_rearranged(); }
+  bool is_encoded() const {
+    return layout != nullptr || is_rearranged() || order || change != ValueChange::None;
+  }
+  std::span<const uint32_t> row_order() const {
+    return order ? order->rows : std::span<const uint32_t>();
+  }
+  std::span<const uint32_t> column_order() const {
+    return order ? order->cols : std::span<const uint32_t>();
+  }
 };
 
 // The scheme's name or the dtype's, and the sparsity's.

@@ -21,4 +21,7 @@ struct Loadability {
 Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
                            const Json& config, const Family& family);
 
+// The same for a GGUF file whose architecture is one that bitpress writes.
+std::vector<RuntimeSupport> where_gguf_loads(const Json& metadata);
+
 }  // namespace bitpress

@@ -77,6 +77,13 @@ Names weights_in(const std::string& id, const fs::path& path, Folder folder,
   std::vector<std::string> pickles;
   std::ranges::copy_if(names, std::back_inserter(pickles),
                        [](const std::string& name) { return file_kind(name) == FileKind::Pickle; });
+  if (const auto gguf = std::ranges::find_if(names, is_gguf_name);
+      pickles.empty() && gguf != names.end()) {
+    fail(
+        "{}: holds no safetensors weights, but GGUF files; download one, as with `hf download {} "
+        "{}`, and name the file",
+        id, split(id, '@').front(), *gguf);
+  }
   if (pickles.empty()) fail("{}: holds no safetensors weights; name a model that does", id);
   fail(
       "{}: has only pickle weights ({}), which can run code when read. If you trust them, convert "

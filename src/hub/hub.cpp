@@ -81,8 +81,9 @@ Location locate(const std::string& model, const std::string& component, const Ru
   if (fs::is_regular_file(model)) {
     location = locate_file(model);
   } else if (fs::is_directory(model)) {
-    location = with_component(locate_folder(model), component);
-  } else if (is_hub_id(model) && file_kind(model) != FileKind::Safetensors) {
+    location = or_gguf_within(with_component(locate_folder(model), component));
+  } else if (is_hub_id(model) && file_kind(model) != FileKind::Safetensors &&
+             !is_gguf_name(model)) {
     Snapshot snapshot = fetch_from_hub(model, run, stream);
     location = with_component({.root = snapshot.folder,
                                .name = model.substr(0, model.find('@')),
@@ -90,8 +91,9 @@ Location locate(const std::string& model, const std::string& component, const Ru
                                .remote = std::move(snapshot.remote)},
                               component);
   } else {
-    fail_file(model,
-              "no such file or folder; name a model folder, a .safetensors file or a hub id");
+    fail_file(
+        model,
+        "no such file or folder; name a model folder, a .safetensors or .gguf file, or a hub id");
   }
   if (stream && location.commit.empty())
     warn(run, model + " is on this machine, so --stream has no effect");

@@ -3,8 +3,10 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "containers/gguf.h"
 #include "plan/plan.h"
 #include "plan/planners.h"
+#include "text/gguf_tokenizer.h"
 
 namespace bitpress {
 namespace {
@@ -42,6 +44,56 @@ void add_shards(Plan& plan, uint64_t max_shard_size) {
                                  max_shard_size);
 }
 
+// The tensor that these jobs make together. Only a stack keeps sides of 1.
+TensorSpec gguf_tensor_of(std::span<Job> jobs) {
+  for (Job& job : jobs) job.fields = fields_of(job.layer);
+  TensorSpec tensor = static_cast<const TensorSpec&>(jobs[0].fields[0]);
+  const Layer& layer = jobs[0].layer;
+  tensor.name = jobs[0].tensor;
+  if (layer.transposed && !layer.scheme) tensor.shape = {layer.rows, layer.cols};
+  if (jobs.size() > 1) {
+    tensor.shape.insert(tensor.shape.begin(), jobs.size());
+  } else if (std::erase(tensor.shape, 1); tensor.shape.empty()) {
+    tensor.shape = {1};
+  }
+  return tensor;
+}
+
+void add_gguf_files(Plan& plan, uint64_t max_split_size) {
+  struct Entry {
+    std::span<Job> jobs;
+    TensorSpec tensor;
+    ShardOffset position;
+  };
+  std::vector<Entry> entries;
+  for (auto first = plan.jobs.begin(), end = first; first != plan.jobs.end(); first = end) {
+    end = std::find_if(first, plan.jobs.end(),
+                       [&](const Job& job) { return job.tensor != first->tensor; });
+    if (first->action != Job::Action::Omit)
+      entries.push_back({{first, end}, gguf_tensor_of({first, end})});
+  }
+  std::vector<OutputTensor> tensors;
+  for (Entry& entry : entries) tensors.push_back({&entry.tensor, &entry.position, true});
+  plan.files = lay_out_gguf(tensors, plan.metadata, "model", max_split_size);
+  for (Entry& entry : entries) {
+    for (Job& job : entry.jobs) {
+      job.positions = {entry.position};
+      entry.position.offset += job.fields[0].bytes();
+    }
+  }
+}
+
+// A GGUF file holds what a folder has in side files.
+void add_tokenizer_files(Plan& plan) {
+  try {
+    for (auto& [name, text] : gguf_tokenizer_documents(plan.source->checkpoint().metadata()))
+      add_text(plan, name, std::move(text));
+  } catch (const Error& error) {
+    plan.warnings.push_back(fmt::format(
+        "the output has no tokenizer, so copy the original model's into it: {}", error.what()));
+  }
+}
+
 void add_side_files(Plan& plan) {
   const Location& location = plan.source->checkpoint().location();
   std::set<std::string> replaced{location.in_folder(std::string(kCurveFile))};
@@ -62,6 +114,8 @@ void add_side_files(Plan& plan) {
 
 void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
              const std::string& output) {
+  if (plan.format == &gguf_format()) return add_gguf_files(plan, max_shard_size);
+  const bool is_from_gguf = plan.source->checkpoint().is_gguf();
   add_shards(plan, max_shard_size);
   if (plan.sparse) {
     for (OutputFile& file : sparse_manifests(*plan.sparse, input, output, sparse_shards(plan))) {
@@ -70,7 +124,8 @@ void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
     }
   }
   for (const auto& [name, content] : plan.documents) add_document(plan, name, content);
-  if (plan.config != plan.source->checkpoint().config())
+  if (is_from_gguf) add_tokenizer_files(plan);
+  if (is_from_gguf || plan.config != plan.source->checkpoint().config())
     add_document(plan, "config.json", plan.config);
   if (plan.budget) add_text(plan, std::string(kCurveFile), curve_text(*plan.budget));
   add_side_files(plan);

@@ -86,7 +86,7 @@ Plan start_plan(const Source& source, std::string command) {
 
 Job keep_in_float(const Weight& weight, std::string reason) {
   Matrix matrix = as_tensor(weight);
-  Job::Action action = weight.is_encoded() ? Job::Action::Decode : Job::Action::Copy;
+  Job::Action action = weight.is_as_stored() ? Job::Action::Copy : Job::Action::Decode;
   // Scales for activations go with the scheme that they were measured for.
   if (weight.role.kind == Role::Kind::ActivationScale) action = Job::Action::Omit;
   return {action, std::move(matrix.layer), matrix.view, weight.role, std::move(reason)};

@@ -73,6 +73,7 @@ struct Job {
 
   // The GGUF tensor that it lies in. Jobs with the same one follow each other, as its rows do.
   std::string tensor;
+  std::vector<float> constants;  // what is decoded, for a tensor that the source does not have
 };
 
 // Everything that a command will write, down to each offset. It is settled before any work.

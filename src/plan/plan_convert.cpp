@@ -53,6 +53,13 @@ void check_fused(const Plan& plan) {
 }  // namespace
 
 Plan plan_convert(const Source& source, const Format& format) {
+  if (source.checkpoint().is_gguf() || &format == &gguf_format()) {
+    fail_usage(
+        "no other format holds GGUF's blocks, so codes cannot move {} it without loss; `bitpress "
+        "quantize` can round them again{}",
+        source.checkpoint().is_gguf() ? "out of" : "into",
+        source.checkpoint().is_gguf() ? ", and `bitpress dequantize` gives plain weights" : "");
+  }
   Plan plan = start_plan(source, "convert");
   plan.format = &format;
   bool any_codes = false;

@@ -95,6 +95,18 @@ bool keeps_to_its_blocks(const Recipe& recipe) {
   return !recipe.blocks.empty() && std::ranges::all_of(recipe.rules, is_inside);
 }
 
+void warn_of_earlier_loss(Plan& plan) {
+  const Source& source = *plan.source;
+  const auto has_scheme = [](const Weight& weight) { return weight.scheme.has_value(); };
+  if (source.manifest().format == nullptr ||
+      (source.checkpoint().is_gguf() && std::ranges::none_of(source.weights(), has_scheme)))
+    return;
+  plan.warnings.push_back(
+      fmt::format("the source is already compressed ({}), so its loss adds to the new one; start "
+                  "from the float model if you can",
+                  source.format_name()));
+}
+
 void warn_of_calibration(const Request& request, Plan& plan) {
   if (request.recipe.fp8_kv_cache && !request.fp8_kv_cache)
     plan.warnings.emplace_back(
@@ -143,6 +155,12 @@ void add_quantize_jobs(const Request& request, Plan& plan) {
 }
 
 Plan plan_quantize(const Source& source, const Request& request) {
+  if (request.format == &gguf_format()) {
+    Plan plan = plan_gguf(source, request);
+    warn_of_earlier_loss(plan);
+    warn_of_calibration(request, plan);
+    return plan;
+  }
   Plan plan = start_plan(source, "quantize");
   plan.format = request.format;
   plan.method = request.method;
@@ -151,12 +169,7 @@ Plan plan_quantize(const Source& source, const Request& request) {
   settle_tied_head(plan);
   plan.calibration = request.calibration;
   if (request.fp8_kv_cache) add_cache_scales(plan);
-  if (source.manifest().format != nullptr) {
-    plan.warnings.push_back(
-        fmt::format("the source is already compressed ({}), so its loss adds to the new one; start "
-                    "from the float model if you can",
-                    source.format_name()));
-  }
+  warn_of_earlier_loss(plan);
   warn_of_calibration(request, plan);
   describe(plan, {.preferred = request.with_flags(request.recipe.scheme),
                   .names_outer_floats = !keeps_to_its_blocks(request.recipe),

@@ -17,7 +17,8 @@ bool has_row_codes(const Weight& weight, const Source& source) {
 }
 
 bool can_keep_codes(const Source& source, const SparseSettings& settings) {
-  if (source.manifest().format == nullptr || settings.bitnet) return false;
+  if (source.manifest().format == nullptr || source.checkpoint().is_gguf() || settings.bitnet)
+    return false;
   return std::all_of(source.weights().begin(), source.weights().end(), [&](const Weight& weight) {
     return !weight.scheme ||
            (has_row_codes(weight, source) &&

@@ -9,6 +9,7 @@ namespace bitpress {
 
 // One for each command that writes. The plans still have to be laid out.
 Plan plan_quantize(const Source& source, const Request& request);
+Plan plan_gguf(const Source& source, const Request& request);  // plan_quantize() for that format
 Plan plan_dequantize(const Source& source, std::optional<DType> dtype);
 Plan plan_convert(const Source& source, const Format& format);
 Plan plan_sparsify(const Source& source, const SparseSettings& settings, const Method& method,
@@ -16,6 +17,10 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings, const M
 
 // A job for every weight: quantized as the request says, or kept in float.
 void add_quantize_jobs(const Request& request, Plan& plan);
+
+// The jobs that make a GGUF file's tensors from the source's, in the file's order, and then those
+// that are omitted. Matrices are Quantize, but lack a scheme.
+std::vector<Job> gguf_jobs(const Source& source);
 
 // Gives each expert that the plan takes out of a fused tensor its own biases.
 void split_fused_biases(Plan& plan);

@@ -84,7 +84,13 @@ void each_expected(const Source& source, const std::function<void(const Expected
   if (has_head || lacks_head(source)) expect("lm_head.weight", {vocabulary, hidden});
 }
 
-[[noreturn]] void fail_shape(const Weight& weight, const std::string& expectation) {
+[[noreturn]] void fail_shape(const Source& source, const Weight& weight,
+                             const std::string& expectation) {
+  if (source.checkpoint().is_gguf()) {
+    fail_tensor(weight.path(), weight.stored[0]->name,
+                "is {}, but {}; download or convert the model again", format_shape(weight.shape),
+                expectation);
+  }
   fail_tensor(weight.path(), weight.name,
               "is {}, but {}; if it was saved from several GPUs, gather it first (zero_to_fp32.py, "
               "or a full state dict), and else check that config.json belongs to these weights",
@@ -93,14 +99,15 @@ void each_expected(const Source& source, const std::function<void(const Expected
 
 // What the weight's shape should be; empty if it is that.
 std::string shape_fault(const Weight& weight, std::vector<ExpectedTensor::Side> sides,
-                        const Family& family) {
-  if (is_conv1d(weight.module(), family)) std::ranges::reverse(sides);
+                        const Source& source) {
+  if (is_conv1d(weight.module(), source.family())) std::ranges::reverse(sides);
   if (weight.shape.size() != sides.size())
     return fmt::format("must have {}", count_of(sides.size(), "side"));
   for (size_t i = 0; i < sides.size(); ++i) {
     if (sides[i].size != 0 && weight.shape[i] != sides[i].size)
-      return fmt::format("config.json makes its {} side {} ({})", i == 0 ? "first" : "second",
-                         sides[i].size, sides[i].keys);
+      return fmt::format("{} makes its {} side {} ({})",
+                         source.checkpoint().is_gguf() ? "the file's metadata" : "config.json",
+                         i == 0 ? "first" : "second", sides[i].size, sides[i].keys);
   }
   return "";
 }
@@ -118,21 +125,21 @@ void check_shapes(const Source& source) {
   for (const Weight& weight : source.weights()) {
     if (!weight.name.ends_with(".weight")) continue;
     if (weight.shape.size() < 2 && is_projection(weight.module()))
-      fail_shape(weight, "must be a matrix");
-    if (weight.shape == Shape{0}) fail_shape(weight, "no layer's weight is empty");
+      fail_shape(source, weight, "must be a matrix");
+    if (weight.shape == Shape{0}) fail_shape(source, weight, "no layer's weight is empty");
   }
   std::vector<std::string> misfits;
   std::string first_fault;
   each_expected(source, [&](const ExpectedTensor& tensor) {
     const Weight* weight = source.find(tensor.name);
-    const std::string fault = weight ? shape_fault(*weight, tensor.sides, family) : "";
+    const std::string fault = weight ? shape_fault(*weight, tensor.sides, source) : "";
     if (first_fault.empty()) first_fault = fault;
     if (!fault.empty()) misfits.push_back(tensor.name);
   });
   if (misfits.size() > 1)
     first_fault +=
         fmt::format(" (likewise {})", list_some({misfits.begin() + 1, misfits.end()}, 2));
-  if (!misfits.empty()) fail_shape(*source.find(misfits[0]), first_fault);
+  if (!misfits.empty()) fail_shape(source, *source.find(misfits[0]), first_fault);
 }
 
 std::vector<std::string> missing_tensors(const Source& source) {

@@ -1,6 +1,8 @@
 #include "source/reader.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/run.h"
@@ -35,6 +37,9 @@ void load_sparse(const Weight& weight, const Strip& stored, Strip& dense) {
 
 void WeightReader::open(const Weight& weight, size_t end_row) {
   weight_ = &weight;
+  open_piece_ = nullptr;
+  if (weight.assembly) return;
+  stored_rows_ = inverse_order(weight.row_order());
   fields_ = fields_of(weight);
   if (weight.is_rearranged()) dense_fields_ = dense_fields_of(weight);
   offsets_.clear();
@@ -47,7 +52,24 @@ void WeightReader::open(const Weight& weight, size_t end_row) {
   loaded_begin_ = loaded_end_ = 0;
 }
 
+// Rows move within a head, or as whole heads, so one read usually holds all that are wanted.
+const Strip& WeightReader::reordered_strip(size_t row, size_t count) {
+  dense_.reset(fields_, row, count);
+  for (size_t r = row; r < row + count; ++r) {
+    const size_t stored = stored_rows_[r];
+    if (stored < loaded_begin_ || stored >= loaded_end_) {
+      loaded_begin_ = stored;
+      loaded_end_ = std::min(stored + 2 * kTileRows, weight_->rows);
+      strip_.reset(fields_, stored, loaded_end_ - stored);
+      strip_.read(offsets_);
+    }
+    std::memcpy(dense_.at(0, r), strip_.at(0, stored), fields_[0].step_bytes);
+  }
+  return dense_;
+}
+
 const Strip& WeightReader::strip(size_t row, size_t count) {
+  if (!stored_rows_.empty()) return reordered_strip(row, count);
   const Strip& result = weight_->is_rearranged() ? dense_ : strip_;
   if (row >= loaded_begin_ && row + count <= loaded_end_) return result;
   loaded_begin_ = row;
@@ -64,18 +86,57 @@ const Strip& WeightReader::strip(size_t row, size_t count) {
 Tile& WeightReader::codes(size_t row, size_t count) {
   tile_.reset(*weight_->scheme, count, weight_->cols);
   weight_->layout->unpack(*weight_, strip(row, count), row, tile_);
+  tile_.columns = weight_->column_order();
   return tile_;
+}
+
+// Undoes a plain weight's order of columns, and the change to its values.
+void WeightReader::restore(size_t row, size_t count) {
+  const size_t cols = weight_->cols;
+  const std::span<const uint32_t> order = weight_->column_order();
+  const Strip& stored = strip(row, count);
+  std::vector<float> values(cols);
+  for (size_t r = 0; r < count; ++r) {
+    widen(stored.at(0, row + r), weight_->dtype, values.data(), cols);
+    for (size_t k = 0; k < cols; ++k) {
+      float x = values[k];
+      if (weight_->change == ValueChange::PlusOne) x -= 1;
+      if (weight_->change == ValueChange::MinusExp) x = static_cast<float>(std::log(-double{x}));
+      decoded_[r * cols + (order.empty() ? k : order[k])] = x;
+    }
+  }
+}
+
+void WeightReader::assemble(size_t row, size_t count) {
+  if (!piece_reader_) piece_reader_ = std::make_shared<ViewReader>();
+  const size_t cols = weight_->cols;
+  size_t first = 0;
+  for (const TensorView& view : weight_->assembly->views) {
+    const size_t begin = std::max(row, first);
+    const size_t end = std::min(row + count, first + view.rows());
+    if (begin < end) {
+      if (std::exchange(open_piece_, &view) != &view) piece_reader_->open(view, view.rows());
+      std::copy_n(piece_reader_->floats(begin - first, end - begin), (end - begin) * cols,
+                  &decoded_[(begin - row) * cols]);
+    }
+    first += view.rows();
+  }
 }
 
 Rows WeightReader::numbers(size_t row, size_t count) {
   const size_t cols = weight_->cols;
-  if (!weight_->scheme) {
+  if (!weight_->scheme && !weight_->assembly && weight_->column_order().empty() &&
+      weight_->change == ValueChange::None) {
     return {strip(row, count).at(0, row), weight_->dtype, count, cols,
             cols * dtype_bytes(weight_->dtype)};
   }
-  const Tile& tile = codes(row, count);
   decoded_.resize(count * cols);
-  for (size_t r = 0; r < count; ++r) decode_row(tile, r, &decoded_[r * cols]);
+  if (weight_->scheme) {
+    const Tile& tile = codes(row, count);
+    for (size_t r = 0; r < count; ++r) decode_row(tile, r, &decoded_[r * cols]);
+  } else {
+    weight_->assembly ? assemble(row, count) : restore(row, count);
+  }
   return {decoded_.data(), DType::F32, count, cols, cols * sizeof(float)};
 }
 

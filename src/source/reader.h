@@ -7,6 +7,8 @@
 
 namespace bitpress {
 
+class ViewReader;
+
 // Reads rows of one weight's stored matrix at a time, in bounded memory. What it returns lasts
 // until the next call. One for each thread.
 class WeightReader {
@@ -14,14 +16,18 @@ class WeightReader {
   // Rows up to `end_row` will be wanted, in rising order.
   void open(const Weight& weight, size_t end_row);
 
-  // The stored rows, in dense_fields_of() the weight.
+  // The stored rows, in dense_fields_of() the weight and in the model's order.
   const Strip& strip(size_t row, size_t count);
   // For a weight with a scheme.
   Tile& codes(size_t row, size_t count);
-  // For any weight: a plain one in its own dtype, a quantized one decoded to F32.
+  // For any weight: a plain one in its own dtype, any other decoded to F32.
   Rows numbers(size_t row, size_t count);
 
  private:
+  const Strip& reordered_strip(size_t row, size_t count);
+  void restore(size_t row, size_t count);
+  void assemble(size_t row, size_t count);
+
   const Weight* weight_ = nullptr;
   std::vector<Field> fields_;
   std::vector<Field> dense_fields_;
@@ -34,6 +40,9 @@ class WeightReader {
   Strip dense_;
   Tile tile_;
   Buffer<float> decoded_;
+  std::vector<uint32_t> stored_rows_;  // for each of the model's, if they differ
+  std::shared_ptr<ViewReader> piece_reader_;
+  const TensorView* open_piece_ = nullptr;
 };
 
 // The same for a view.

@@ -52,11 +52,15 @@ uint64_t Weight::stored_bytes() const {
 
 Source::Source(Location location)
     : checkpoint_(std::move(location)),
-      manifest_(find_manifest(checkpoint_)),
+      manifest_(checkpoint_.is_gguf() ? open_gguf() : find_manifest(checkpoint_)),
       overlay_(find_sparse_manifest(checkpoint_.location())),
       family_(family_of(checkpoint_)),
       names_(checkpoint_),
       dtype_(model_dtype(checkpoint_)) {
+  if (checkpoint_.is_gguf()) {
+    add_gguf_weights();
+    return;
+  }
   std::vector<Layer> layers;
   for (const Manifest* manifest : {&manifest_, &overlay_}) {
     if (manifest->format == nullptr) continue;
@@ -114,12 +118,17 @@ void Source::add_weights(std::vector<Layer> layers) {
     if (weight.saved_as.empty()) weight.saved_as = weight.name;
     weight.name = with_numbered_projections(weight.name);
   }
+  index_weights();
+}
+
+void Source::index_weights() {
   const bool has_blocks = std::any_of(weights_.begin(), weights_.end(), [](const Weight& weight) {
     return in_numbered_block(weight.name);
   });
   size_t shard = 0;
   for (Weight& weight : weights_) {
-    while (&checkpoint_.shards()[shard] != weight.stored[0]->file) ++shard;
+    while (&checkpoint_.shards()[shard] != weight.stored[0]->file)
+      shard = (shard + 1) % checkpoint_.shards().size();
     weight.shard = shard;
     weight.role = role_of(weight, family_, has_blocks);
     if (!by_name_.emplace(weight.name, &weight).second) {
@@ -218,6 +227,7 @@ void Source::refuse_adapter() const {
 }
 
 void Source::require_decodable() const {
+  if (gguf_fault_) std::rethrow_exception(gguf_fault_);
   refuse_adapter();
   refuse_slid_without_report();
   for (const Weight& weight : weights_) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <exception>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -35,6 +37,10 @@ class SavedNames {
 // Whether the config's `architectures` has a class whose name ends like this.
 bool has_architecture(const Json& config, std::string_view ending);
 
+struct Assembly;
+struct GgufArchitecture;
+struct GgufModel;
+
 // One of a model's tensors, however it is stored.
 struct Weight : Layer {
   Role role;
@@ -42,10 +48,15 @@ struct Weight : Layer {
   std::vector<const StoredTensor*> stored;  // one for each of fields_of(*this)
 
   std::string saved_as;  // the name that the source's manifest knows, if `name` differs
+  std::shared_ptr<const Assembly> assembly;  // if set, `stored` holds its pieces' tensors
 
+  bool is_as_stored() const { return !is_encoded() && !transposed && !assembly; }
   uint64_t stored_bytes() const;
   const std::filesystem::path& path() const { return stored.front()->file->path(); }
 };
+
+// A stored tensor's shape, with a row of GGUF's blocks counted in weights.
+Shape shape_in_weights(const TensorSpec& tensor);
 
 // A checkpoint as a list of weights, with every packed one checked against its manifest.
 class Source {
@@ -59,6 +70,9 @@ class Source {
   const SavedNames& names() const { return names_; }
   DType dtype() const { return dtype_; }  // of the model's plain weights
   std::string format_name() const;
+  // What a GGUF file says of its model, and the architecture that it has; else null.
+  const GgufModel* gguf() const { return gguf_.get(); }
+  const GgufArchitecture* gguf_architecture() const { return architecture_; }
 
   const std::vector<Weight>& weights() const { return weights_; }  // in the order of the files
   const Weight* find(std::string_view name) const;
@@ -80,12 +94,19 @@ class Source {
   void require_decodable() const;
 
  private:
+  Manifest open_gguf();
+  void add_gguf_weights();
   void refuse_adapter() const;
   void refuse_slid_without_report() const;
   void add_weights(std::vector<Layer> layers);
+  void index_weights();
   void check_padding() const;
 
   Checkpoint checkpoint_;
+  std::shared_ptr<const GgufModel> gguf_;
+  const GgufArchitecture* architecture_ = nullptr;
+  std::exception_ptr gguf_fault_;    // why the file has no weights, though it can be inspected
+  std::deque<StoredTensor> slices_;  // of its tensors
   Manifest manifest_, overlay_;
   Family family_;
   SavedNames names_;

@@ -47,6 +47,13 @@ struct Stack {
   bool interleaved = false;  // the parts of a run take the columns in turn
 };
 
+// A weight that a file keeps in several tensors: its rows are those of the views, one after
+// another.
+struct Assembly {
+  std::deque<Weight> pieces;
+  std::vector<TensorView> views;
+};
+
 // A plain layer, and where its numbers come from.
 struct Matrix {
   Layer layer;

@@ -28,8 +28,8 @@ bool store_row(const Layer& layer, size_t row, SparseRow& values, size_t size, S
 
 void fail_not_finite(const Job& job) {
   const Weight& weight = *job.source.weight;
-  fail_tensor(weight.path(), weight.name,
-              "holds a NaN or an infinity; mend the source, or keep the tensor with --ignore");
+  fail_tensor(weight.path(), weight.name, "holds a NaN or an infinity; mend the source{}",
+              job.tensor.empty() ? ", or keep the tensor with --ignore" : "");
 }
 
 void prune(const Plan& plan, const Layer& layer, size_t row, SparseRow& values) {

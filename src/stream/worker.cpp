@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <tuple>
 
@@ -19,6 +20,34 @@ constexpr size_t kCachedStripBytes = 512 << 10;
   fail_tensor(weight.path(), weight.name, "{}", problem);
 }
 
+// Rows of `order.size()` values, with their columns in that order.
+void reorder_columns(std::span<float> values, std::span<const uint32_t> order) {
+  std::vector<float> row(order.size());
+  for (size_t first = 0; !order.empty() && first < values.size(); first += order.size()) {
+    std::copy_n(&values[first], order.size(), row.begin());
+    for (size_t k = 0; k < order.size(); ++k) values[first + k] = row[order[k]];
+  }
+}
+
+RoundResult round_reordered(const Layer& layer, const Rows& weights, FitOptions options,
+                            Tile& tile) {
+  const std::span<const uint32_t> order = layer.column_order();
+  const size_t cols = weights.cols;
+  std::vector<float> values(weights.rows * cols);
+  std::vector<float> importance(options.importance.begin(), options.importance.end());
+  std::vector<float> means(options.means.begin(), options.means.end());
+  for (size_t r = 0; r < weights.rows; ++r)
+    widen(weights.row(r), weights.dtype, &values[r * cols], cols);
+  for (std::vector<float>* all : {&values, &importance, &means}) reorder_columns(*all, order);
+  options.importance = importance;
+  options.means = means;
+  const RoundResult result =
+      round_rows({values.data(), DType::F32, weights.rows, cols, cols * sizeof(float)},
+                 *layer.scheme, options, tile);
+  tile.columns = order;
+  return result;
+}
+
 }  // namespace
 
 size_t tile_rows_of(const Layer& layer) {
@@ -28,7 +57,9 @@ size_t tile_rows_of(const Layer& layer) {
 }
 
 void round_or_fail(const Job& job, const Rows& weights, const FitOptions& options, Tile& tile) {
-  const RoundResult result = round_rows(weights, *job.layer.scheme, options, tile);
+  const RoundResult result = job.layer.column_order().empty()
+                                 ? round_rows(weights, *job.layer.scheme, options, tile)
+                                 : round_reordered(job.layer, weights, options, tile);
   if (result == RoundResult::NotFinite) fail_not_finite(job);
   if (result == RoundResult::ScaleOutOfRange) {
     fail_job(job, fmt::format("has weights whose scale is out of the range of {}; keep the tensor "
@@ -45,8 +76,9 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
   const Layer& layer = job.layer;
   const size_t end = first_row + rows;
   const size_t cached_rows = ceil_div(kCachedStripBytes * layer.rows, job.fields[0].bytes());
-  const size_t strip_rows =
-      job.fields[0].segments > 1 ? rows : round_up(cached_rows, tile_rows_of(layer));
+  stored_rows_ = inverse_order(layer.row_order());
+  const size_t strip_step = stored_rows_.empty() ? tile_rows_of(layer) : kRowAlignment;
+  const size_t strip_rows = job.fields[0].segments > 1 ? rows : round_up(cached_rows, strip_step);
   if (job.action == Job::Action::Quantize && method_.importance != nullptr)
     importance_ = method_.importance(*plan_.source, layer);
   if (job.action == Job::Action::Ternarize) measure_mean(job);
@@ -64,7 +96,28 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
       sparse_strip_.reset(job.fields, row, count);
       store_sparse(job, plan_, dense, sparse_row_, sparse_strip_);
     }
-    (layer.sparsity ? sparse_strip_ : dense).write(offsets);
+    if (stored_rows_.empty()) {
+      (layer.sparsity ? sparse_strip_ : dense).write(offsets);
+    } else {
+      write_reordered(job, dense, offsets[0]);
+    }
+  }
+}
+
+// One write for each run of rows that are stored together.
+void Worker::write_reordered(const Job& job, const Strip& strip, const FileOffset& to) {
+  const size_t bytes = job.fields[0].step_bytes;
+  const std::span<const uint32_t> order = job.layer.row_order();
+  std::vector<uint32_t> places(stored_rows_.data() + strip.first_row(),
+                               stored_rows_.data() + strip.end_row());
+  std::ranges::sort(places);
+  reordered_.resize(places.size() * bytes);
+  for (size_t first = 0, i = 0; i < places.size(); ++i) {
+    std::memcpy(&reordered_[i * bytes], strip.at(0, order[places[i]]), bytes);
+    if (i + 1 < places.size() && places[i + 1] == places[i] + 1) continue;
+    to.file->write(to.offset + places[first] * bytes, &reordered_[first * bytes],
+                   (i + 1 - first) * bytes);
+    first = i + 1;
   }
 }
 
@@ -159,15 +212,29 @@ void Worker::ternarize(const Job& job, size_t row, size_t count) {
 
 void Worker::decode(const Job& job, size_t row, size_t count) {
   const size_t size = count * job.layer.cols;
-  const float* values = prepared_ != nullptr ? &prepared_->values[row * job.layer.cols]
-                        : job.stack          ? stack_reader_.floats(row, count)
-                                             : reader_.floats(row, count);
+  const float* values = prepared_ != nullptr     ? &prepared_->values[row * job.layer.cols]
+                        : !job.constants.empty() ? job.constants.data()
+                        : job.stack              ? stack_reader_.floats(row, count)
+                                                 : reader_.floats(row, count);
+  if (!job.layer.column_order().empty() || job.layer.change != ValueChange::None) {
+    scratch_.assign(values, values + size);
+    reorder_columns(scratch_, job.layer.column_order());
+    for (float& x : scratch_) {
+      if (job.layer.change == ValueChange::PlusOne) x += 1;
+      if (job.layer.change == ValueChange::MinusExp) x = static_cast<float>(-std::exp(double{x}));
+    }
+    values = scratch_.data();
+  }
   const float largest = max_magnitude(values, size);
+  if (!std::isfinite(largest) && !job.tensor.empty()) fail_not_finite(job);
   if (!std::isfinite(largest) && job.source.weight->scheme) {
     fail_job(job, "decodes to a NaN or an infinity; make the checkpoint again from its source");
   }
   if (job.layer.dtype == DType::F16 && std::isfinite(largest) && largest >= 65520) {
-    fail_job(job, "has values too large for F16; dequantize with --dtype bf16 or f32");
+    fail_job(job,
+             job.tensor.empty()
+                 ? "has values too large for F16; dequantize with --dtype bf16 or f32"
+                 : "has values too large for F16; use --scheme BF16, or keep it with --ignore");
   }
   narrow(values, job.layer.dtype, strip_.at(0, row), size);
 }

@@ -19,7 +19,8 @@ struct LayerResult {
 // How many of a layer's rows are rounded at once.
 size_t tile_rows_of(const Layer& layer);
 
-// round_rows() for a job's scheme. A fault is an Error that names the tensor.
+// round_rows() for a job's scheme. It takes columns in the model's order, and leaves them in the
+// stored one. A fault is an Error that names the tensor.
 void round_or_fail(const Job& job, const Rows& weights, const FitOptions& options, Tile& tile);
 
 // Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
@@ -35,6 +36,7 @@ class Worker {
  private:
   // The rows in dense_fields_.
   const Strip& make_strip(const Job& job, size_t first_row, size_t rows);
+  void write_reordered(const Job& job, const Strip& strip, const FileOffset& to);
   Rows prepared_rows(const Job& job, size_t row, size_t count) const;
   void quantize(const Job& job, size_t row, size_t count);
   void recode(const Job& job, size_t row, size_t count);
@@ -55,6 +57,8 @@ class Worker {
   float mean_magnitude_ = 0;
   std::vector<float> importance_;
   std::vector<float> scratch_;
+  std::vector<uint32_t> stored_rows_;  // for each of the layer's, if they differ
+  Buffer<std::byte> reordered_;
 };
 
 // Between a strip of a sparse layer as it is stored, and one of the same layer in
