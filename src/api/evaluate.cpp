@@ -122,7 +122,11 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
     source = std::make_unique<Model>(*original, *device);
     source->require_head("name the checkpoint that was compressed");
     check_source(model, *source, name, options.against);
-    if (!fs::exists(tokenizer)) tokenizer = tokenizer_file(*original);
+    // A GGUF file keeps less of a tokenizer than the file that it was made from.
+    const bool has_better = checkpoint->checkpoint().is_gguf() &&
+                            !original->checkpoint().is_gguf() &&
+                            fs::exists(tokenizer_file(*original));
+    if (has_better || !fs::exists(tokenizer)) tokenizer = tokenizer_file(*original);
   }
 
   Rehearsal rehearsal(model, options, false);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "text/gguf_tokenizer.h"
 
 namespace bitpress {
 
@@ -60,8 +61,9 @@ std::vector<int32_t> draw_tokens(const Model& model, const Tensor& logits, doubl
 std::vector<int32_t> special_tokens(const Model& model, std::string_view key) {
   const Checkpoint& checkpoint = model.source().checkpoint();
   const fs::path file = checkpoint.location().folder() / "generation_config.json";
-  const Json generation =
-      !checkpoint.is_gguf() && fs::exists(file) ? parse_json(read_text_file(file), file) : Json();
+  const Json generation = checkpoint.is_gguf() ? gguf_generation_config(checkpoint.metadata())
+                          : fs::exists(file)   ? parse_json(read_text_file(file), file)
+                                               : Json();
   std::vector<int32_t> ids;
   for (const Json* config :
        {&generation, &checkpoint.config(), &text_config(checkpoint.config())}) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/run.h"
 #include "base/strings.h"
+#include "containers/gguf.h"
 #include "source/reader.h"
 
 namespace bitpress {
@@ -99,7 +100,12 @@ uint64_t Rehearsal::process_bytes(const Cost& cost) const {
 
 Cost tokenizer_cost(const fs::path& file) {
   constexpr uint64_t kBytesForEach = 8;  // of the file's
-  return {.host_bytes = kBytesForEach * stamp_of(file).size};
+  if (!starts_as_gguf(file)) return {.host_bytes = kBytesForEach * stamp_of(file).size};
+  constexpr uint64_t kBytesForEachOfHeader = 10;
+  const File gguf(file, File::Mode::Read);
+  const std::vector<StoredTensor> tensors = read_gguf(gguf).tensors;
+  return {.host_bytes =
+              kBytesForEachOfHeader * (tensors.empty() ? gguf.size() : tensors[0].offset)};
 }
 
 }  // namespace bitpress

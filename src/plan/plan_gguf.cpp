@@ -170,11 +170,12 @@ Plan plan_gguf(const Source& source, const Request& request) {
   }
 
   plan.metadata = metadata_of(source, model);
-  const fs::path holder =
-      checkpoint.is_gguf() ? checkpoint.config_path() : checkpoint.location().folder();
-  std::ranges::move(
-      add_gguf_tokenizer(holder, checkpoint.config(), model.vocabulary, plan.metadata),
-      std::back_inserter(plan.warnings));
+  std::ranges::move(checkpoint.is_gguf()
+                        ? copy_gguf_tokenizer(checkpoint.config_path(), checkpoint.metadata(),
+                                              model.vocabulary, plan.metadata)
+                        : add_gguf_tokenizer(checkpoint.location().folder(), checkpoint.config(),
+                                             model.vocabulary, plan.metadata),
+                    std::back_inserter(plan.warnings));
   choose_gguf_types(request, plan);
   return plan;
 }

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "containers/gguf.h"
 #include "text/gguf_keys.h"
 #include "text/gguf_patterns.h"
 
@@ -239,17 +238,9 @@ class TokenizerExport {
   std::vector<std::string> warnings_;
 };
 
-void carry_tokenizer_over(const fs::path& file, size_t rows, Json& metadata) {
-  Json old = read_gguf(File(file, File::Mode::Read)).metadata;
-  if (const Json& tokens = member(old, ggml_key("tokens"));
-      !tokens.is_null() && tokens.size() != rows) {
-    fail_file(file, "has {} tokens for an embedding of {} rows; download or make it again",
-              tokens.size(), rows);
-  }
-  make_room_for_keys(metadata, old.size());
-  for (auto& [key, value] : old.get_ref<Json::object_t&>()) {
-    if (key.starts_with("tokenizer.")) metadata[key] = std::move(value);
-  }
+std::vector<std::string> go_without_tokenizer(Json& metadata) {
+  metadata[ggml_key("model")] = "none";
+  return {"the model has no tokenizer, so the GGUF file takes token ids only, and no text"};
 }
 
 void refuse_other_tokenizer_files(const fs::path& folder) {
@@ -268,22 +259,32 @@ void refuse_other_tokenizer_files(const fs::path& folder) {
 std::vector<std::string> add_gguf_tokenizer(const fs::path& folder, const Json& config, size_t rows,
                                             Json& metadata) {
   const fs::path file = folder / "tokenizer.json";
-  if (fs::is_regular_file(folder)) {
-    carry_tokenizer_over(folder, rows, metadata);
-  } else if (!fs::exists(file)) {
+  if (!fs::exists(file)) {
     refuse_other_tokenizer_files(folder);
-  } else {
-    try {
-      return TokenizerExport(folder, rows, metadata).run(config);
-    } catch (const Error& error) {
-      if (!error.file().empty()) throw;
-      fail_file(file, "{}; use the model's own tokenizer if this is not it, or another --format",
-                error.what());
-    }
+    return go_without_tokenizer(metadata);
   }
-  if (metadata.contains(ggml_key("tokens"))) return {};
-  metadata[ggml_key("model")] = "none";
-  return {"the model has no tokenizer, so the GGUF file takes token ids only, and no text"};
+  try {
+    return TokenizerExport(folder, rows, metadata).run(config);
+  } catch (const Error& error) {
+    if (!error.file().empty()) throw;
+    fail_file(file, "{}; use the model's own tokenizer if this is not it, or another --format",
+              error.what());
+  }
+}
+
+std::vector<std::string> copy_gguf_tokenizer(const fs::path& file, const Json& old, size_t rows,
+                                             Json& metadata) {
+  const Json& tokens = member(old, ggml_key("tokens"));
+  if (tokens.is_null()) return go_without_tokenizer(metadata);
+  if (tokens.size() != rows) {
+    fail_file(file, "has {} tokens for an embedding of {} rows; download or make it again",
+              tokens.size(), rows);
+  }
+  make_room_for_keys(metadata, old.size());
+  for (const auto& [key, value] : old.get_ref<const Json::object_t&>()) {
+    if (key.starts_with("tokenizer.")) metadata[key] = value;
+  }
+  return {};
 }
 
 }  // namespace bitpress

@@ -13,11 +13,13 @@
 namespace bitpress {
 
 // Adds the keys, for an embedding of `rows` rows, and gives warnings for the user. `folder` is the
-// model's, or its GGUF file, whose keys are carried over. `config` is its config.json.
-// With no tokenizer files at all, `tokenizer.ggml.model` is "none"; llama.cpp then needs the key
-// ARCHITECTURE.vocab_size.
+// model's, and `config` its config.json. With no tokenizer files at all, `tokenizer.ggml.model` is
+// "none"; llama.cpp then needs the key ARCHITECTURE.vocab_size.
 std::vector<std::string> add_gguf_tokenizer(const std::filesystem::path& folder, const Json& config,
                                             size_t rows, Json& metadata);
+// The same for a source that is itself a GGUF file, with the metadata `old`.
+std::vector<std::string> copy_gguf_tokenizer(const std::filesystem::path& file, const Json& old,
+                                             size_t rows, Json& metadata);
 
 // The names and texts of tokenizer.json and of the files that go with it; none if the metadata has
 // no tokenizer. An Error, which gives the cause alone, if it has one that bitpress does not know.
