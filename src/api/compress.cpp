@@ -49,11 +49,12 @@ void forbid_splits(WriteOptions& options, const fs::path& target) {
   options.max_shard_size = UINT64_MAX;
 }
 
-// A GGUF file may be written among the source's files, but not over one of them.
+// An output may lie beside the source's files, such as a GGUF file's splits, but not be one of
+// them.
 void refuse_source_file(const Source& source, const fs::path& target) {
   for (const File& shard : source.checkpoint().shards()) {
     if (!shard.is_remote() && shard.is_at(target))
-      fail_file(target, "is part of the source, which is never written; name another output file");
+      fail_file(target, "is part of the source, which is never written; name another output");
   }
 }
 
@@ -76,7 +77,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
     const Location& location = source->checkpoint().location();
     if (location.lone_file.empty() || !location.side_files.empty())
       Output(target, location.root, options.overwrite, kind).check_space(0);
-    if (kind == Output::Kind::GgufFile) refuse_source_file(*source, target);
+    refuse_source_file(*source, target);
 
     Plan plan = make_plan(*source, options, whole);
     lay_out(plan, options.max_shard_size, model, target.string());
