@@ -41,7 +41,8 @@ test: unit-tests wheel
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q tests/families
 
 test-families: unit-tests $(VENV)/.ready
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 -m "" tests/families tests/e2e/test_runs.py
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 -m "" tests/families tests/e2e/test_runs.py \
+	  tests/e2e/test_gguf_models.py
 
 test-install: all wheel
 	$(VENV)/bin/pytest -q tests/install

@@ -10,6 +10,10 @@
 namespace bitpress {
 namespace {
 
+// So that a damaged file costs little time and memory.
+constexpr size_t kMostParts = 1024;    // blocks, heads or experts
+constexpr size_t kMostRows = 1 << 17;  // of all heads together
+
 class ConfigWriter {
  public:
   ConfigWriter(const GgufArchitecture& architecture, const GgufModel& model, const fs::path& file)
@@ -28,15 +32,14 @@ class ConfigWriter {
   }
 
   void add_sizes() {
-    const size_t all = keys_.size("block_count");
+    const size_t all = count("block_count");
     blocks_ = all - std::min(all - 1, keys_.whole("nextn_predict_layers").value_or(0));
-    if (all > 4096) keys_.refuse("block_count", "no model has so many");
-    blocks_ = std::min<size_t>(blocks_, 4096);
     hidden_ = keys_.size("embedding_length");
     heads_ = at_block("attention.head_count", 0);
     head_size_ = keys_.flag("square") ? hidden_ / heads_
                                       : keys_.size("attention.key_length", hidden_ / heads_);
-    if (heads_ * head_size_ > 1 << 22) keys_.refuse("attention.head_count", "no model has so many");
+    if (heads_ > kMostParts || heads_ * head_size_ > kMostRows)
+      keys_.refuse("attention.head_count", "no model has so many heads of that size");
     if (!keys_.has("context_length")) keys_.refuse("context_length", "every model has one");
     set("num_hidden_layers", blocks_);
     set("hidden_size", hidden_);
@@ -44,7 +47,7 @@ class ConfigWriter {
     set("rms_norm_eps", shortest(keys_.number("epsilon")));
     if (keys_.has("feed_forward_length") || !keys_.has("expert_feed_forward_length"))
       set("intermediate_size", at_block("feed_forward_length", 0));
-    set("attention_bias", has("attn_q.bias"));
+    set("attention_bias", has("attn_q.bias") || has("attn_qkv.bias"));
     set("mlp_bias", has("ffn_up.bias"));
     set("use_parallel_residual", !has("ffn_norm.weight"));
     config_["vocab_size"] = model_.vocabulary;
@@ -115,7 +118,7 @@ class ConfigWriter {
                              ? keys_.size("expert_feed_forward_length", dense / chosen)
                              : dense;
     const size_t shared = keys_.whole("expert_shared_feed_forward_length").value_or(dense);
-    set("num_experts", keys_.size("expert_count"));
+    set("num_experts", count("expert_count"));
     set("num_experts_per_tok", chosen);
     set("moe_intermediate_size", width);
     set("shared_expert_intermediate_size", shared);
@@ -169,6 +172,11 @@ class ConfigWriter {
     return false;
   }
 
+  size_t count(std::string_view key) {
+    if (keys_.size(key) > kMostParts) keys_.refuse(key, "no model has so many");
+    return std::min(keys_.size(key), kMostParts);
+  }
+
   std::optional<double> nonzero(std::string_view key) {
     const double value = keys_.number(key, 0);
     return value == 0 ? std::nullopt : std::optional(shortest(value));
@@ -216,8 +224,8 @@ class ConfigWriter {
 
   void add_delta_net() {
     const size_t size = keys_.size("ssm.state_size");
-    const size_t heads = keys_.size("ssm.time_step_rank");
-    if (size * heads > 1 << 22) keys_.refuse("ssm.state_size", "no model has so large a state");
+    const size_t heads = count("ssm.time_step_rank");
+    if (size * heads > kMostRows) keys_.refuse("ssm.state_size", "no model has so large a state");
     set("linear_conv_kernel_dim", keys_.size("ssm.conv_kernel"));
     set("linear_num_key_heads", keys_.size("ssm.group_count"));
     set("linear_num_value_heads", heads);

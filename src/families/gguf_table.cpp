@@ -40,7 +40,7 @@ constexpr Keys kRouted =
     "expert_group_count expert_group_used_count";
 constexpr Keys kLatent =
     "attention.q_lora_rank attention.kv_lora_rank attention.key_length_mla "
-    "attention.value_length_mla rope.scaling.yarn_log_multiplier";
+    "attention.value_length_mla rope.scaling.yarn_log_multiplier nextn_predict_layers";
 constexpr Keys kDeltaNet =
     "ssm.conv_kernel ssm.state_size ssm.group_count ssm.time_step_rank ssm.inner_size "
     "full_attention_interval=4 nextn_predict_layers";

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/strings.h"
 
 namespace bitpress {
@@ -12,6 +13,7 @@ namespace {
 using Order = std::vector<uint32_t>;
 
 Order in_order(size_t count) {
+  if (count > 1 << 24) fail("the config gives a layer {} rows, which no model has; mend it", count);
   Order order(count);
   std::iota(order.begin(), order.end(), 0);
   return order;
@@ -22,7 +24,7 @@ Order in_order(size_t count) {
 //   halves:  a0 a1 a2 b0 b1 b2        neighbours:  a0 b0 a1 b1 a2 b2
 Order with_other_pairs(const Rope& rope, size_t heads, size_t head_size) {
   Order order = in_order(heads * head_size);
-  const size_t pairs = rope.channels() / 2;
+  const size_t pairs = std::min(rope.channels(), head_size) / 2;
   for (size_t first = 0; first < order.size(); first += head_size) {
     for (size_t i = 0; i < 2 * pairs; ++i) order[first + i] = first + i / 2 + i % 2 * pairs;
   }

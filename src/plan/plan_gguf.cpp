@@ -141,6 +141,17 @@ Json metadata_of(const Source& source, const GgufModel& model) {
   return metadata;
 }
 
+// llama.cpp takes a model that is named like Phi-3 to have its tokens, and fails if it does not.
+void avoid_misleading_name(Json& metadata) {
+  const std::string name = lower(metadata["general.name"].get<std::string>());
+  if (!contains(name, "phi3") && !contains(name, "phi-3")) return;
+  const Json& tokens = member(metadata, "tokenizer.ggml.tokens");
+  for (const char* token : {"<s>", "</s>", "<unk>", "<|endoftext|>"}) {
+    if (std::find(tokens.begin(), tokens.end(), token) == tokens.end())
+      metadata["general.name"] = "model";
+  }
+}
+
 }  // namespace
 
 std::vector<Job> gguf_jobs(const Source& source) { return Conversion(source).jobs; }
@@ -176,6 +187,7 @@ Plan plan_gguf(const Source& source, const Request& request) {
                         : add_gguf_tokenizer(checkpoint.location().folder(), checkpoint.config(),
                                              model.vocabulary, plan.metadata),
                     std::back_inserter(plan.warnings));
+  avoid_misleading_name(plan.metadata);
   choose_gguf_types(request, plan);
   return plan;
 }

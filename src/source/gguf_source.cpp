@@ -131,8 +131,9 @@ class WeightMaker {
   std::vector<Weight> weights;
 
  private:
-  // A rope's table, which the config holds, a draft block's tensor, or keys that no block uses.
+  // Ollama's towers, a rope's table, which the config holds, a draft block, and unused keys.
   bool is_spare(const std::string& name, const DecoderOptions& decoder) const {
+    if (name.starts_with("v.") || name.starts_with("a.") || name.starts_with("mm.")) return true;
     if (!name.starts_with("blk.")) return source_.gguf()->rope_tables.contains(name);
     size_t block = 0;
     std::from_chars(name.data() + 4, name.data() + name.size(), block);

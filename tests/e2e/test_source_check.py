@@ -181,7 +181,7 @@ def test_a_format_that_names_no_method_is_named(bitpress, tmp_path, out, config,
     assert name in bitpress.refusal(synthetic.write_checkpoint(tmp_path / "m", model), out)
 
 
-@pytest.mark.parametrize("file, name", [("m.gguf", "GGUF"), ("model.onnx", "ONNX")])
+@pytest.mark.parametrize("file, name", [("m.h5", "Keras"), ("model.onnx", "ONNX")])
 def test_another_container_is_named(bitpress, tmp_path, out, file, name):
     (tmp_path / "m").mkdir()
     (tmp_path / "m" / file).write_bytes(b"GGUF" + bytes(60))
