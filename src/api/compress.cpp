@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "budget/plan_budget.h"
 #include "calibrate/calibrator.h"
+#include "containers/file_kinds.h"
 #include "methods/methods.h"
 #include "options/options.h"
 #include "plan/planners.h"
@@ -125,8 +126,8 @@ Summary write(const std::string& model, const std::string& component, const fs::
 }
 
 Output::Kind output_kind(const Request& request, const fs::path& output) {
-  return request.preset != nullptr && has_gguf_name(output) ? Output::Kind::GgufFile
-                                                            : Output::Kind::Folder;
+  return request.preset != nullptr && is_gguf_name(output) ? Output::Kind::GgufFile
+                                                           : Output::Kind::Folder;
 }
 
 // Without `whole`, a budget takes the data-free estimate of the layers' sensitivity.

@@ -45,9 +45,6 @@ FileList remove_listed(const std::filesystem::path& folder, const FileList& list
 std::string file_list_text(const FileList& list);
 FileList parse_file_list(std::string_view text);
 
-// Whether it ends in ".gguf", in any letter case.
-bool has_gguf_name(const std::filesystem::path& path);
-
 // A folder that appears whole or not at all: it is built as OUT.partial, then renamed. Of an old
 // OUT only the checkpoint is deleted; whatever else it held is kept as OUT.kept.
 //

@@ -2,15 +2,10 @@
 
 #include "base/error.h"
 #include "base/rename.h"
-#include "base/strings.h"
 #include "containers/gguf.h"
 #include "containers/output.h"
 
 namespace bitpress {
-
-bool has_gguf_name(const fs::path& path) {
-  return lower(path.filename().string()).ends_with(".gguf");
-}
 
 bool Output::is_kept_whole() const {
   return fs::exists(fs::symlink_status(target_)) && !starts_as_gguf(target_) &&
