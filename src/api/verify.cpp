@@ -133,52 +133,6 @@ void pair_with_source(std::vector<Check>& checks, const Source& model, const Sou
   }
 }
 
-// The two are paired by the file's names, as the source may have a tower, another prefix or other
-// names for its experts.
-std::vector<Check> pair_with_gguf(const Source& model, const Source& source) {
-  if (source.family().options.empty()) {
-    fail_file(source.checkpoint().config_path(),
-              "describes no model that a GGUF file can hold; is --against the right model?");
-  }
-  const auto modules_of = [&](const Source& one) {
-    return GgufModules(one, *model.gguf_architecture(), *model.gguf(),
-                       read_decoder_options(one.family(), one.checkpoint()));
-  };
-  const GgufModules ours = modules_of(model);
-  const GgufModules theirs = modules_of(source);
-  std::map<std::pair<std::string, size_t>, TensorView> wanted;
-  for (const GgufModules::Module& module : theirs.placed)
-    wanted.emplace(std::pair{module.name->tensor(), module.expert}, module.matrix.view);
-  if (const Weight* embedding = source.tied_embedding(); embedding && model.head())
-    wanted.emplace(std::pair{"output.weight", 0}, TensorView::of(*embedding));
-  std::vector<Check> checks;
-  for (const GgufModules::Module& module : ours.placed) {
-    const Layer& layer = module.matrix.layer;
-    const fs::path& file = module.matrix.view.weight->path();
-    const auto found = wanted.extract({module.name->tensor(), module.expert});
-    if (!found)
-      fail_tensor(file, layer.name, "is not in the source; is --against the right model?");
-    const TensorView& view = found.mapped();
-    if (view.rows() != layer.rows || view.cols() != layer.cols) {
-      fail_tensor(file, layer.name,
-                  "is {} by {}, but {} by {} in the source; is --against the right model?",
-                  layer.rows, layer.cols, view.rows(), view.cols());
-    }
-    checks.push_back({module.matrix, view});
-  }
-  // Converters drop a head that only repeats the embedding.
-  if (const Weight* head = source.head();
-      head != nullptr && model.head() == nullptr &&
-      same_bytes(*head->stored[0], *source.token_embedding()->stored[0]))
-    wanted.erase({"output.weight", 0});
-  if (!wanted.empty()) {
-    fail_tensor(model.checkpoint().config_path(), wanted.begin()->second.weight->name,
-                "is in the source but not here ({} in all); {}", count_of(wanted.size(), "tensor"),
-                kMakeAgain);
-  }
-  return checks;
-}
-
 // A layer that is only pruned has nothing but its zeros to show for it.
 void check_pattern(const Weight& weight, const Source& model) {
   const Matrix matrix = as_modules(weight, model).at(0);
@@ -280,7 +234,9 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     total += weight.bytes();
   }
   if (source != nullptr && model.checkpoint().is_gguf()) {
-    checks = pair_with_gguf(model, *source);
+    checks.clear();
+    for (auto& [matrix, view] : pair_with_gguf(model, *source))
+      checks.push_back({std::move(matrix), view});
   } else if (source != nullptr) {
     pair_with_source(checks, model, *source);
   }

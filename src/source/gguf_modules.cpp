@@ -123,4 +123,49 @@ GgufModules::GgufModules(const Source& source, const GgufArchitecture& architect
   }
 }
 
+std::vector<std::pair<Matrix, TensorView>> pair_with_gguf(const Source& model,
+                                                          const Source& source) {
+  if (source.family().options.empty()) {
+    fail_file(source.checkpoint().config_path(),
+              "describes no model that a GGUF file can hold; is --against the right model?");
+  }
+  const auto modules_of = [&](const Source& one) {
+    return GgufModules(one, *model.gguf_architecture(), *model.gguf(),
+                       read_decoder_options(one.family(), one.checkpoint()));
+  };
+  const GgufModules ours = modules_of(model);
+  const GgufModules theirs = modules_of(source);
+  std::map<std::pair<std::string, size_t>, TensorView> wanted;
+  for (const GgufModules::Module& module : theirs.placed)
+    wanted.emplace(std::pair{module.name->tensor(), module.expert}, module.matrix.view);
+  if (const Weight* embedding = source.tied_embedding(); embedding && model.head())
+    wanted.emplace(std::pair{"output.weight", 0}, TensorView::of(*embedding));
+  std::vector<std::pair<Matrix, TensorView>> pairs;
+  for (const GgufModules::Module& module : ours.placed) {
+    const Layer& layer = module.matrix.layer;
+    const fs::path& file = module.matrix.view.weight->path();
+    const auto found = wanted.extract({module.name->tensor(), module.expert});
+    if (!found)
+      fail_tensor(file, layer.name, "is not in the source; is --against the right model?");
+    const TensorView& view = found.mapped();
+    if (view.rows() != layer.rows || view.cols() != layer.cols) {
+      fail_tensor(file, layer.name,
+                  "is {} by {}, but {} by {} in the source; is --against the right model?",
+                  layer.rows, layer.cols, view.rows(), view.cols());
+    }
+    pairs.emplace_back(module.matrix, view);
+  }
+  // Converters drop a head that only repeats the embedding.
+  if (const Weight* head = source.head();
+      head != nullptr && model.head() == nullptr &&
+      same_bytes(*head->stored[0], *source.token_embedding()->stored[0]))
+    wanted.erase({"output.weight", 0});
+  if (!wanted.empty()) {
+    fail_tensor(model.checkpoint().config_path(), wanted.begin()->second.weight->name,
+                "is in the source but not here ({} in all); make the file again from its source",
+                count_of(wanted.size(), "tensor"));
+  }
+  return pairs;
+}
+
 }  // namespace bitpress

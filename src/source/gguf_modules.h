@@ -31,4 +31,10 @@ struct GgufModules {
   std::vector<LeftOut> left_out;
 };
 
+// Each module of a GGUF file, with the source's numbers for it. They are paired by the file's
+// names, as the source may have a tower, another prefix or other names for its experts. An Error
+// unless the two have the same modules.
+std::vector<std::pair<Matrix, TensorView>> pair_with_gguf(const Source& model,
+                                                          const Source& source);
+
 }  // namespace bitpress
