@@ -49,6 +49,7 @@ def run_tool(name: str, *words) -> None:
         ("qwen3_5-long-heads", "Q5_K_M", 0.05),
         ("deepseek_v3", "Q8_0", 0.01),
         ("gpt2", "Q4_1", 0.09),
+        ("gpt_oss", "MXFP4_MOE", 0.13),
     ],
 )
 def test_llama_quantizes_files_are_read(
@@ -62,7 +63,14 @@ def test_llama_quantizes_files_are_read(
     assert np.median(np.abs(logits.ours(file) - theirs)) < 0.03 * theirs.std()
 
 
-def test_a_file_that_was_rounded_with_an_imatrix_is_whole(bitpress, converted, tmp_path):
+@pytest.mark.parametrize(
+    "presets",
+    [
+        "Q4_K_M Q3_K_M Q2_K Q4_0",
+        pytest.param("IQ3_XXS IQ2_XXS IQ2_M IQ1_S IQ1_M", marks=pytest.mark.slow),
+    ],
+)
+def test_a_file_that_was_rounded_with_an_imatrix_is_whole(bitpress, converted, tmp_path, presets):
     source, plain = converted("wide")
     writer = gguf.GGUFWriter(tmp_path / "imatrix.gguf", "")
     writer.add_array("imatrix.datasets", ["made up"])
@@ -77,7 +85,7 @@ def test_a_file_that_was_rounded_with_an_imatrix_is_whole(bitpress, converted, t
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    for preset in ("Q4_K_M", "Q3_K_M", "Q2_K", "Q4_0"):
+    for preset in presets.split():
         file = tmp_path / f"{preset}.gguf"
         run_tool("llama-quantize", "--imatrix", tmp_path / "imatrix.gguf", plain, file, preset, 1)
         assert bitpress.json("verify", file, "--against", source)["relative_error"] > 0
