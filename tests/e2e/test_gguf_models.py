@@ -9,19 +9,30 @@ import synthetic
 import torch
 from checkpoints import digests, read_json, write_json
 from gguf_models import AS_SOURCE, CONVERTIBLE, IDS, LACKING, REFUSED, Logits, save
-from runnable import MOST_USED, RUNNABLE
+from runnable import RUNNABLE
 from test_resume import kill_after
 from torch_checkpoints import load_model, load_tensors, save_shards
 from torch_loss import write_ids
 
-ALSO_USUAL = {"llama-tied-biased", "llama-published-rope", "qwen3_5-long-heads", "helium"}
+# `make test` takes these, and `make test-families` all.
+USUAL = {
+    "llama",
+    "qwen2",
+    "qwen3_moe",
+    "qwen3_5_moe",
+    "qwen3_next",
+    "gpt2",
+    "gemma3",
+    "gemma4_text",
+}
+USUAL |= {"phi3", "mixtral", "mistral3", "gpt_oss", "deepseek_v3", "glm4_moe", "helium"}
+USUAL |= {"llama-published-rope", "qwen3_5-long-heads"}
 # llama.cpp takes GELU from a table of F16 numbers, and runs qwen2vl's norms without their epsilon.
 INEXACT = {"gemma", "gemma2", "gemma3", "gemma4", "gpt2", "phi2", "starcoder2", "qwen2vl"}
 
 
 def params(names) -> list:
-    usual = MOST_USED | ALSO_USUAL
-    return [pytest.param(name, marks=() if name in usual else pytest.mark.slow) for name in names]
+    return [pytest.param(name, marks=() if name in USUAL else pytest.mark.slow) for name in names]
 
 
 @pytest.fixture(scope="module")
