@@ -53,6 +53,9 @@ struct Evaluation {
 };
 
 Evaluation evaluate(const std::string& model, const EvaluateOptions& options = {});
+// Several models against one source, which is run only once. `seconds` is that of them all.
+std::vector<Evaluation> evaluate_each(const std::vector<std::string>& models,
+                                      const EvaluateOptions& options);
 
 struct GenerateOptions : InspectOptions {
   int max_tokens = 64;

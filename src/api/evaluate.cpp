@@ -58,12 +58,12 @@ void check_source(const Model& model, const Model& source, const std::string& na
 }
 
 // Also reserves the memory for scoring it.
-Windows choose_text(Rehearsal& rehearsal, const Model* source, const fs::path& tokenizer,
-                    const EvaluateOptions& options) {
+Windows choose_text(Rehearsal& rehearsal, std::span<const Model> models, const Model* source,
+                    const fs::path& tokenizer, const EvaluateOptions& options) {
   const Model& model = rehearsal.model();
   const Model& writer = source != nullptr ? *source : model;
-  size_t context =
-      std::min(choose_context(model, options.context), choose_context(writer, options.context));
+  size_t context = choose_context(writer, options.context);
+  for (const Model& one : models) context = std::min(context, choose_context(one, options.context));
   if (options.max_tokens && static_cast<size_t>(*options.max_tokens) < context) {
     if (options.context) {
       fail_usage("--max-tokens {} does not fill one window; raise it, or lower --context {}",
@@ -71,10 +71,10 @@ Windows choose_text(Rehearsal& rehearsal, const Model* source, const fs::path& t
     }
     context = *options.max_tokens;
   }
-  Cost cost = scoring_cost(rehearsal, source, context);
+  Cost cost = scoring_cost(rehearsal, models, source, context);
   const auto reserve = [&](Rehearsal& one, size_t tokens) {
     constexpr uint64_t kScoreBytes = 48;  // of a token
-    cost.host_bytes = kScoreBytes * tokens;
+    cost.host_bytes = kScoreBytes * tokens * models.size();
     Cost all = cost;
     const uint64_t words = tokenizer_cost(tokenizer).host_bytes;  // not held with the rest
     if (!one.model().device().is_gpu()) all.then({.least_bytes = words});
@@ -106,13 +106,25 @@ std::unique_ptr<Tokenizer> try_tokenizer(const fs::path& file, const RunOptions&
   }
 }
 
-Evaluation run_evaluation(const std::string& name, const EvaluateOptions& options) {
+std::vector<Evaluation> run_evaluation(const std::vector<std::string>& names,
+                                       const EvaluateOptions& options) {
   const Stopwatch stopwatch;
   check_options(options);
+  if (names.empty()) fail_usage("name a model to evaluate");
+  if (names.size() > 1 && options.against.empty())
+    fail_usage("several models are compared with their source; name it with --against");
+  if (names.size() > 1 && !options.report.empty())
+    fail_usage("--report shows one model; name only that, or leave out --report");
   const std::unique_ptr<Device> device = open_device(options);
-  const std::unique_ptr<Source> checkpoint = open_source(name, options.component, options);
-  const Model model(*checkpoint, *device);
-  model.require_head("measure its weights with `bitpress verify --against`");
+  std::vector<std::unique_ptr<Source>> checkpoints;
+  std::vector<Model> models;
+  for (const std::string& name : names) {
+    checkpoints.push_back(open_source(name, options.component, options));
+    models.emplace_back(*checkpoints.back(), *device)
+        .require_head("measure its weights with `bitpress verify --against`");
+  }
+  const Source* checkpoint = checkpoints[0].get();
+  const Model& model = models[0];
   fs::path tokenizer = tokenizer_file(*checkpoint);
 
   std::unique_ptr<Source> original;
@@ -121,7 +133,8 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
     original = open_source(options.against, checkpoint->checkpoint().location().component, options);
     source = std::make_unique<Model>(*original, *device);
     source->require_head("name the checkpoint that was compressed");
-    check_source(model, *source, name, options.against);
+    for (size_t i = 0; i < names.size(); ++i)
+      check_source(models[i], *source, names[i], options.against);
     // A GGUF file keeps less of a tokenizer than the file that it was made from.
     const bool has_better = checkpoint->checkpoint().is_gguf() &&
                             !original->checkpoint().is_gguf() &&
@@ -130,15 +143,17 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
   }
 
   Rehearsal rehearsal(model, options, false);
-  const Windows windows = choose_text(rehearsal, source.get(), tokenizer, options);
-  const Scores scores = score(rehearsal, source.get(), windows, options);
+  const Windows windows = choose_text(rehearsal, models, source.get(), tokenizer, options);
+  const std::vector<Scores> all = score(rehearsal, models, source.get(), windows, options);
   device->release_idle_memory();
-  Evaluation result = summarize(scores);
-  result.comparable = !options.text.empty();
+  std::vector<Evaluation> results;
+  for (const Scores& scores : all)
+    results.emplace_back(summarize(scores)).comparable = !options.text.empty();
   if (!options.report.empty()) {
-    Report report{.model = {name, inspect_source(*checkpoint)},
+    const Scores& scores = all[0];
+    Report report{.model = {names[0], inspect_source(*checkpoint)},
                   .text = options.text.filename().string(),
-                  .evaluation = result,
+                  .evaluation = results[0],
                   .layers = measure_layers(model, source.get()),
                   .kl = scores.kl,
                   .budget = read_curve(checkpoint->checkpoint().location().folder())};
@@ -148,14 +163,19 @@ Evaluation run_evaluation(const std::string& name, const EvaluateOptions& option
     }
     replace_file(options.report, to_html(report));
   }
-  result.seconds = stopwatch.seconds();
-  return result;
+  for (Evaluation& result : results) result.seconds = stopwatch.seconds();
+  return results;
 }
 
 }  // namespace
 
 Evaluation evaluate(const std::string& model, const EvaluateOptions& options) {
-  return with_file_errors([&] { return run_evaluation(model, options); });
+  return evaluate_each({model}, options)[0];
+}
+
+std::vector<Evaluation> evaluate_each(const std::vector<std::string>& models,
+                                      const EvaluateOptions& options) {
+  return with_file_errors([&] { return run_evaluation(models, options); });
 }
 
 }  // namespace bitpress

@@ -58,13 +58,31 @@ std::string show_blocks(const std::vector<double>& errors) {
                      steepest);
 }
 
-void print_evaluation(const Evaluation& result, const EvaluateOptions& options) {
+void print_scored(const Evaluation& result, const EvaluateOptions& options) {
   print_line("Scored {} in {} of {}, from {}, in {}", count_of(result.tokens, "token"),
              count_of(result.windows, "window"), result.context,
              result.comparable         ? options.text.string()
              : options.against.empty() ? "the model's own text"
                                        : "the source's own text",
              format_duration(result.seconds));
+}
+
+void print_comparison(const std::vector<std::string>& models,
+                      const std::vector<Evaluation>& results, const EvaluateOptions& options) {
+  print_scored(results[0], options);
+  std::vector<std::vector<std::string>> rows{
+      {"Model", "Perplexity", "Mean KL", "Same top choice, %"},
+      {options.against, show(results[0].comparison.value().reference_perplexity)}};
+  for (size_t i = 0; i < models.size(); ++i) {
+    const Evaluation::Comparison& loss = results[i].comparison.value();
+    rows.push_back({models[i], show(results[i].perplexity), show(loss.kl_mean),
+                    show(loss.top1_agreement, 100)});
+  }
+  print_table(rows, "llll");
+}
+
+void print_evaluation(const Evaluation& result, const EvaluateOptions& options) {
+  print_scored(result, options);
   std::vector<std::vector<std::string>> rows{{"Perplexity", show(result.perplexity)}};
   if (const auto& loss = result.comparison) {
     const double growth = result.perplexity.value / loss->reference_perplexity.value - 1;
@@ -91,7 +109,8 @@ class Eval : public Command {
     run_options = &options_;
     flags.insert(
         flags.end(),
-        {{"--against", "SOURCE", "Compare its predictions with this model's", &options_.against},
+        {{"MORE", "", "Other models of the same source, which is then run only once", &more_},
+         {"--against", "SOURCE", "Compare its predictions with this model's", &options_.against},
          {"--text", "FILE", "A .txt or .jsonl file (text that the source writes)", &options_.text},
          {"--context", "N", "Tokens in each window (512; 2048 on a GPU)", &options_.context},
          {"--max-tokens", "N", "Tokens to take (the whole file, or 128 windows)",
@@ -102,14 +121,24 @@ class Eval : public Command {
   }
 
   void run(const Console& console) override {
-    const Evaluation result = evaluate(model_, options_);
+    std::vector<std::string> models = more_;
+    models.insert(models.begin(), model_);
+    const std::vector<Evaluation> results = evaluate_each(models, options_);
     console.end_progress();
-    if (console.json) return console.print_json(evaluation_json(result, options_));
-    print_evaluation(result, options_);
+    if (!console.json)
+      return more_.empty() ? print_evaluation(results[0], options_)
+                           : print_comparison(models, results, options_);
+    Json all = Json::array();
+    for (size_t i = 0; i < models.size(); ++i) {
+      all.push_back(evaluation_json(results[i], options_));
+      if (!more_.empty()) all.back()["model"] = models[i];
+    }
+    console.print_json(more_.empty() ? all[0] : all);
   }
 
  private:
   EvaluateOptions options_;
+  std::vector<std::string> more_;
 };
 
 }  // namespace

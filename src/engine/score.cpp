@@ -47,13 +47,16 @@ struct Stream {
   WeightStore store{model};
   std::vector<Var> batches;
   std::vector<Softmax> tokens;
+  std::vector<Softmax> source_tokens;  // with their lead over this model
 };
 
 class Chunk {
  public:
-  Chunk(const Model& model, const Model* source, std::span<const int32_t> ids, Batch most)
-      : device_(model.device()), ops_(device_), length_(most.length) {
-    streams_.push_back({model});
+  Chunk(std::span<const Model> models, const Model* source, std::span<const int32_t> ids,
+        Batch most)
+      : device_(models[0].device()), ops_(device_), length_(most.length), models_(models.size()) {
+    streams_.reserve(models_ + 1);
+    for (const Model& model : models) streams_.push_back({model});
     if (source != nullptr) streams_.push_back({*source});
     const size_t step = most.tokens();
     for (size_t first = 0; first < ids.size(); first += step) {
@@ -64,7 +67,10 @@ class Chunk {
       std::rotate(next.begin(), next.begin() + 1, next.end());
       targets_.push_back(device_.from_host(next));
     }
-    for (Stream& stream : streams_) stream.tokens.resize(ids.size());
+    for (Stream& stream : std::span(streams_).first(models_)) {
+      stream.tokens.resize(ids.size());
+      if (source != nullptr) stream.source_tokens.resize(ids.size());
+    }
   }
 
   void run_block(size_t block) {
@@ -76,11 +82,11 @@ class Chunk {
   }
 
   // The sum over the tokens of their relative distance from the source's.
-  double distance() {
+  double distance(size_t model) {
     double sum = 0;
     for (size_t i = 0; i < targets_.size(); ++i) {
-      const Tensor& theirs = streams_[1].batches[i].value();
-      const Tensor gap = device_.copy_of(streams_[0].batches[i].value());
+      const Tensor& theirs = streams_.back().batches[i].value();
+      const Tensor gap = device_.copy_of(streams_[model].batches[i].value());
       device_.add_to(gap, theirs, -1);
       const Tensor squares = device_.allocate(gap.rows, 2);
       device_.run(gap.rows, kernels::RowDots{squares.col_range(0, 1), gap, gap});
@@ -103,30 +109,38 @@ class Chunk {
     for (Stream& stream : streams_) heads.push_back(stream.store.head(slice));
     const size_t first_id = slice * Model::kHeadSlice;
     for (size_t i = 0, first = 0; i < targets_.size(); first += targets_[i++].size()) {
-      Tensor ours;
-      for (size_t s = 0; s < streams_.size(); ++s) {
-        const Tensor logits = apply(ops_, heads[s], streams_[s].batches[i]).value();
+      const auto logits_of = [&](size_t s) {
+        return apply(ops_, heads[s], streams_[s].batches[i]).value();
+      };
+      const auto add = [&](const Tensor& logits, const Tensor& ours, std::vector<Softmax>& tokens) {
         const Tensor fields = device_.allocate(logits.rows, Figure::kFields);
         device_.run(logits.rows, kernels::SummarizeLogits{fields, logits, ours, targets_[i].data(),
                                                           static_cast<int32_t>(first_id)});
         const std::vector<float> values = device_.to_host(fields);
         for (size_t t = 0; t < logits.rows; ++t)
-          streams_[s].tokens[first + t].add(&values[t * Figure::kFields], first_id);
-        ours = logits;
+          tokens[first + t].add(&values[t * Figure::kFields], first_id);
+      };
+      const Tensor theirs = streams_.size() > models_ ? logits_of(models_) : Tensor();
+      for (size_t s = 0; s < models_; ++s) {
+        const Tensor ours = logits_of(s);
+        add(ours, {}, streams_[s].tokens);
+        if (theirs) add(theirs, ours, streams_[s].source_tokens);
       }
     }
   }
 
-  void add_to(Scores& scores) const {
-    for (size_t t = 0; t < streams_[0].tokens.size(); ++t) {
+  void add_to(size_t model, Scores& scores) const {
+    const Stream& stream = streams_[model];
+    const bool has_source = streams_.size() > models_;
+    for (size_t t = 0; t < stream.tokens.size(); ++t) {
       if (t % length_ == length_ - 1) continue;
-      for (auto stream = streams_.rbegin(); stream != streams_.rend(); ++stream) {
-        if (!std::isfinite(stream->tokens[t].loss())) fail_not_finite(stream->model);
-      }
-      const Softmax& ours = streams_[0].tokens[t];
+      if (has_source && !std::isfinite(stream.source_tokens[t].loss()))
+        fail_not_finite(streams_.back().model);
+      const Softmax& ours = stream.tokens[t];
+      if (!std::isfinite(ours.loss())) fail_not_finite(stream.model);
       scores.loss.push_back(ours.loss());
-      if (streams_.size() == 1) continue;
-      const Softmax& theirs = streams_[1].tokens[t];
+      if (!has_source) continue;
+      const Softmax& theirs = stream.source_tokens[t];
       scores.source_loss.push_back(theirs.loss());
       scores.kl.push_back(
           std::max(0.0, theirs.lead / theirs.mass + (ours.log_total() - theirs.log_total())));
@@ -140,24 +154,28 @@ class Chunk {
   Device& device_;
   Ops ops_;
   size_t length_;
-  std::vector<Stream> streams_;  // the model's, then the source's
+  size_t models_;
+  std::vector<Stream> streams_;  // the models', then the source's
   std::vector<Indexes> targets_;
 };
 
 // Of a chunk that is one batch.
-Cost batch_cost(const Rehearsal& rehearsal, const Model* source, Batch batch) {
+Cost batch_cost(const Rehearsal& rehearsal, std::span<const Model> models, const Model* source,
+                Batch batch) {
   const auto cost_of = [&](const std::function<void(Chunk&)>& work) {
     return rehearsal.of([&](const Model& model) {
       const Model theirs = source != nullptr ? source->on(model.device()) : model;
-      Chunk chunk(model, source != nullptr ? &theirs : nullptr,
-                  std::vector<int32_t>(batch.tokens()), batch);
+      std::vector<Model> ours;
+      for (const Model& one : models) ours.push_back(one.on(model.device()));
+      Chunk chunk(ours, source != nullptr ? &theirs : nullptr, std::vector<int32_t>(batch.tokens()),
+                  batch);
       work(chunk);
     });
   };
   Cost cost = rehearsal.of_blocks(rehearsal.model().blocks(), [&](size_t block) {
     return cost_of([&](Chunk& chunk) {
       chunk.run_block(block);
-      if (source != nullptr) chunk.distance();
+      if (source != nullptr) chunk.distance(0);
     });
   });
   return cost.then(cost_of([](Chunk& chunk) {
@@ -168,22 +186,25 @@ Cost batch_cost(const Rehearsal& rehearsal, const Model* source, Batch batch) {
 
 }  // namespace
 
-Cost scoring_cost(const Rehearsal& rehearsal, const Model* source, size_t length) {
-  return batch_cost(rehearsal, source, {1, length});
+Cost scoring_cost(const Rehearsal& rehearsal, std::span<const Model> models, const Model* source,
+                  size_t length) {
+  return batch_cost(rehearsal, models, source, {1, length});
 }
 
-Scores score(const Rehearsal& rehearsal, const Model* source, const Windows& windows,
-             const RunOptions& run) {
+std::vector<Scores> score(const Rehearsal& rehearsal, std::span<const Model> models,
+                          const Model* source, const Windows& windows, const RunOptions& run) {
   const Model& model = rehearsal.model();
   Batch batch{std::max<size_t>(kBatchTokens / windows.length, 1), windows.length};
-  Cost cost = batch_cost(rehearsal, source, batch);
+  Cost cost = batch_cost(rehearsal, models, source, batch);
   if (rehearsal.spare_beside(cost) == 0)
-    cost = batch_cost(rehearsal, source, batch = {1, batch.length});
-  const uint64_t window_bytes = 9 * windows.length * model.state_width();  // both models' states
+    cost = batch_cost(rehearsal, models, source, batch = {1, batch.length});
+  const uint64_t window_bytes =
+      (4 * models.size() + 5) * windows.length * model.state_width();  // all states
   const size_t most = std::min(std::max<size_t>(kChunkTokens / windows.length, 1),
                                batch.sequences + rehearsal.spare_beside(cost) / window_bytes);
-  Scores scores{windows.length - 1};
-  if (source != nullptr) scores.block_errors.resize(model.blocks());
+  std::vector<Scores> scores(
+      models.size(), {.per_window = windows.length - 1,
+                      .block_errors = std::vector<double>(source != nullptr ? model.blocks() : 0)});
 
   // A step counts for its share of the arithmetic.
   const uint64_t slice_bytes = Model::kHeadSlice * model.hidden() * sizeof(float);
@@ -196,10 +217,11 @@ Scores score(const Rehearsal& rehearsal, const Model* source, const Windows& win
 
   for (size_t first = 0; first < windows.count(); first += most) {
     const auto ids = windows.range(first, std::min(most, windows.count() - first));
-    Chunk chunk(model, source, ids, batch);
+    Chunk chunk(models, source, ids, batch);
     for (size_t block = 0; block < model.blocks(); ++block) {
       chunk.run_block(block);
-      if (source != nullptr) scores.block_errors[block] += chunk.distance() / windows.ids.size();
+      for (size_t i = 0; i < models.size() && source != nullptr; ++i)
+        scores[i].block_errors[block] += chunk.distance(i) / windows.ids.size();
       meter.advance(ids.size() * block_bytes(block) / all_bytes);
     }
     chunk.finish();
@@ -207,7 +229,7 @@ Scores score(const Rehearsal& rehearsal, const Model* source, const Windows& win
       chunk.run_head(slice);
       meter.advance(ids.size() * slice_bytes / all_bytes);
     }
-    chunk.add_to(scores);
+    for (size_t i = 0; i < models.size(); ++i) chunk.add_to(i, scores[i]);
   }
   return scores;
 }

@@ -21,12 +21,13 @@ struct Scores {
 };
 
 // The least that score() takes, for windows of this length.
-Cost scoring_cost(const Rehearsal& rehearsal, const Model* source, size_t length);
+Cost scoring_cost(const Rehearsal& rehearsal, std::span<const Model> models, const Model* source,
+                  size_t length);
 
-// Runs the rehearsal's model, and its source if there is one, over some thousands of tokens at a
-// time. It holds one block, or one slice of both heads.
-Scores score(const Rehearsal& rehearsal, const Model* source, const Windows& windows,
-             const RunOptions& run);
+// Runs the models, of which the rehearsal has the first, and their source if there is one, over
+// some thousands of tokens at a time. It holds one block, or one slice of each head.
+std::vector<Scores> score(const Rehearsal& rehearsal, std::span<const Model> models,
+                          const Model* source, const Windows& windows, const RunOptions& run);
 
 // The figures that the scores alone give.
 Evaluation summarize(const Scores& scores);

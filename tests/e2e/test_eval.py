@@ -204,3 +204,18 @@ def test_wrong_flags(bitpress, tiny_model, flags, status, named):
 def test_another_model_is_not_a_source(bitpress, tiny_model):
     message = bitpress.error("eval", tiny_model("llama"), "--against", tiny_model("llama-wide"))
     assert "is not the source" in message
+
+
+def test_several_models_get_the_figures_that_each_gets_alone(bitpress, tiny_model, tmp_path):
+    source, models = tiny_model("llama-large-vocabulary"), [tmp_path / "w2", tmp_path / "w4"]
+    for bits, model in zip((2, 4), models, strict=True):
+        bitpress.quantize(source, model, "--bits", bits)
+    flags = ("--against", source, "--context", 32, "--max-tokens", 96)
+    together = bitpress.json("eval", *models, *flags)
+    for model, result in zip(models, together, strict=True):
+        alone = bitpress.json("eval", model, *flags)
+        assert result == alone | {"model": str(model), "seconds": result["seconds"]}
+    rows = bitpress.run("eval", *models, *flags).stdout.splitlines()[2:]
+    assert [row.split()[0] for row in rows] == [str(source), *map(str, models)]
+    assert "--against" in bitpress.error("eval", *models, status=2)
+    assert "one model" in bitpress.error("eval", *models, *flags, "--report", "r.html", status=2)
