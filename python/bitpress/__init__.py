@@ -1,7 +1,7 @@
 """Compresses language-model checkpoints, and shows what was lost.
 
-`model` is a folder, a .safetensors file or a hub id. Each keyword means what the flag of the
-same name does, and None leaves it at its default. bitpress.options lists the shared ones.
+`model` is a folder, a .safetensors or .gguf file or a hub id. Each keyword means what the flag
+of the same name does, and None leaves it at its default. bitpress.options lists the shared ones.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,9 @@ __all__ = [
     "convert",
     "dequantize",
     "evaluate",
+    "evaluate_each",
     "generate",
+    "imatrix",
     "inspect",
     "quantize",
     "sparsify",
@@ -65,10 +67,27 @@ def quantize(
     kv_cache: str | None = None,
     time: str | None = None,
     lr: float | None = None,
+    imatrix: PathLike | None = None,
     **shared: Unpack[CalibratedOptions],
 ) -> Summary:
     """Writes a low-bit or FP8 checkpoint: by default 4 bits, in AutoRound's format."""
     return from_json(Summary, call("quantize", model, gather(locals(), CalibratedOptions)))
+
+
+def imatrix(
+    model: PathLike,
+    output: PathLike,
+    *,
+    calibration: PathLike | None = None,
+    samples: int | None = None,
+    context: int | None = None,
+    seed: int | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **shared: Unpack[RunOptions],
+) -> Summary:
+    """Measures each input's importance, into llama.cpp's file for it."""
+    return from_json(Summary, call("imatrix", model, gather(locals(), RunOptions)))
 
 
 def sparsify(
@@ -129,6 +148,23 @@ def evaluate(
 ) -> Evaluation:
     """Runs the model, and measures what it lost against its source. `text` names a file."""
     return from_json(Evaluation, call("eval", model, gather(locals(), RunOptions)))
+
+
+def evaluate_each(
+    models: Sequence[PathLike],
+    *,
+    against: PathLike,
+    text: PathLike | None = None,
+    context: int | None = None,
+    max_tokens: int | None = None,
+    seed: int | None = None,
+    **shared: Unpack[RunOptions],
+) -> list[Evaluation]:
+    """The same for several models of one source, which is run only once."""
+    keywords = gather(locals(), RunOptions)
+    model, *more = keywords.pop("models")
+    results = call("eval", model, keywords | {"more": more or None})
+    return [from_json(Evaluation, result) for result in (results if more else [results])]
 
 
 def generate(

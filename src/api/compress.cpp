@@ -9,6 +9,7 @@
 #include "containers/file_kinds.h"
 #include "methods/methods.h"
 #include "options/options.h"
+#include "plan/imatrix.h"
 #include "plan/planners.h"
 #include "source/reader.h"
 #include "stream/execute.h"
@@ -144,13 +145,16 @@ Plan plan_request(const Source& source, const Request& request, const std::strin
         .check_space(smallest.output_bytes());
     const Forecast forecast = forecast_of(request, smallest, options);
     if (!options.dry_run) whole->announce(forecast);
-    return measure_influence(source, *request.calibration, options);
+    return measure_influence(source, *request.calibration, background_type(request, smallest),
+                             options);
   });
 }
 
 }  // namespace
 
-Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& options) {
+Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& given) {
+  QuantizeOptions options = given;
+  if (options.format.empty() && is_gguf_name(output)) options.format = "gguf";
   const double seconds = options.time.empty() ? 0 : parse_duration(options.time);
   Request request = read_request(options);
   if (request.calibration) refuse_spread_calibration(options);
@@ -170,7 +174,9 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
           fit_into_time(seconds, options, Output(output, model, options.overwrite, kind).scratch(),
                         sketch, request);
     }
-    return plan_request(source, request, model, output, run, &whole);
+    Plan plan = plan_request(source, request, model, output, run, &whole);
+    if (!request.imatrix.empty()) use_imatrix(request.imatrix, plan);
+    return plan;
   };
   Summary summary = write(model, use_recipes ? request.recipe.component : options.component, output,
                           options, make_plan, kind);

@@ -73,7 +73,8 @@ Forecast forecast_of(const Request& request, const Plan& plan, const RunOptions&
   Forecast forecast;
   try {
     if (request.budget && request.method->needs_data())
-      forecast = influence_forecast(*plan.source, *request.calibration, silent);
+      forecast = influence_forecast(*plan.source, *request.calibration,
+                                    background_type(request, plan), silent);
   } catch (const OutOfMemory& weighing) {
     // The refusal must name what is enough for both stages.
     try {

@@ -6,6 +6,7 @@
 #include "base/run.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
+#include "codecs/block_types.h"
 #include "codecs/cast.h"
 #include "source/reader.h"
 #include "stream/worker.h"
@@ -38,6 +39,7 @@ std::vector<double> relative_errors(const Job& job,
   std::vector<double> errors(schemes.size());
   double squares = 0;
   Job trial = job;
+  trial.layer.order = nullptr;
   ViewReader reader;
   Tile tile;
   std::vector<float> decoded(layer.cols);
@@ -51,8 +53,8 @@ std::vector<double> relative_errors(const Job& job,
       if (!schemes[s]) continue;
       trial.layer.scheme = schemes[s];
       trial.layer.scheme->scale_dtype = DType::F32;
-      round_or_fail(trial, {values, DType::F32, rows, layer.cols, layer.cols * sizeof(float)}, {},
-                    tile);
+      round_or_fail(trial, {values, DType::F32, rows, layer.cols, layer.cols * sizeof(float)},
+                    {schemes[s]->blocks != nullptr ? Effort::Search : Effort::Plain}, tile);
       for (size_t r = 0; r < rows; ++r) {
         decode_row(tile, r, decoded.data());
         errors[s] += std::transform_reduce(
@@ -84,20 +86,39 @@ Scheme probe_scheme(size_t cols) {
   return {.bits = 3, .group_size = group < 32 ? kPerRow : group, .scale_dtype = DType::F32};
 }
 
+const BlockType* background_type(const Request& request, const Plan& plan) {
+  if (request.preset == nullptr) return nullptr;
+  const Budget& budget = request.budget.value();
+  const double bits =
+      budget.size ? plan.count_bits().bits_per_weight(*budget.size) : *budget.avg_bits;
+  return find_block_type(bits >= 3.75 ? "Q4_K" : bits >= 2.75 ? "Q3_K" : "Q2_K");
+}
+
 uint64_t predict_losses(const Source& source, std::span<LayerSet> sets, const Influence& influence,
                         const RunOptions& run) {
   std::vector<LayerErrors> layers;
   for (LayerSet& set : sets) {
     for (const Job* job : set.jobs) layers.push_back({&set, job});
   }
+  // GGUF's searches are slow, so a few of a tensor's experts stand for all.
+  constexpr size_t kTried = 4;
+  const auto takes_errors = [](const LayerErrors& layer) {
+    return !layer.job->tensor.empty() &&
+           static_cast<size_t>(layer.job - layer.set->jobs[0]) >= kTried;
+  };
   Meter meter(run, "trying schemes", layers.size(), "layers");
   ThreadPool(streaming_threads(run)).run(layers.size(), [&](size_t i, size_t /*worker*/) {
+    if (takes_errors(layers[i])) return meter.advance(1);
     std::vector<std::optional<Scheme>> schemes;
     for (const LayerSet::Option& option : layers[i].set->options) schemes.push_back(option.scheme);
     schemes.emplace_back(probe_scheme(layers[i].job->layer.cols));
     layers[i].errors = relative_errors(*layers[i].job, schemes);
     meter.advance(1);
   });
+
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (takes_errors(layers[i])) layers[i].errors = layers[i - kTried].errors;
+  }
 
   double all_usual = 0;
   double usual_of_measured = 0;

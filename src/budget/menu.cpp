@@ -1,4 +1,5 @@
 #include "budget/plan_budget.h"
+#include "codecs/block_types.h"
 
 #include <algorithm>
 #include <map>
@@ -13,7 +14,8 @@ namespace {
 
 bool holds_whole_groups(const LayerSet& set, const Scheme& scheme) {
   return std::ranges::all_of(set.jobs, [&](const Job* job) {
-    return job->layer.cols % scheme.group_cols(job->layer.cols) == 0;
+    const size_t cols = job->layer.cols;
+    return cols % (scheme.blocks ? scheme.blocks->stored->weights : scheme.group_cols(cols)) == 0;
   });
 }
 
@@ -25,7 +27,7 @@ bool suits_kernels(const LayerSet& set) {
 
 std::vector<std::optional<Scheme>> schemes_for(const LayerSet& set, const Request& request) {
   std::vector<std::optional<Scheme>> schemes;
-  const bool pads = !request.format->traits().whole_groups;
+  const bool pads = !request.format->traits().whole_groups && request.preset == nullptr;
   if (request.format->traits().has_runtimes && !suits_kernels(set)) return {};
   for (const std::vector<Scheme>& alternatives : request.budget->options) {
     const auto fitting = std::ranges::find_if(alternatives, [&](const Scheme& scheme) {
@@ -38,8 +40,11 @@ std::vector<std::optional<Scheme>> schemes_for(const LayerSet& set, const Reques
     const Job& job = *set.jobs[0];
     fail_tensor(job.source.weight->path(), job.layer.name,
                 "has {} columns, which none of the groups on offer divides; add a scheme such as "
-                "W4G{} to --options",
-                job.layer.cols, std::gcd(job.layer.cols, kGroupSizes[0]));
+                "{} to --options",
+                job.layer.cols,
+                request.preset != nullptr
+                    ? "IQ4_NL"
+                    : fmt::format("W4G{}", std::gcd(job.layer.cols, kGroupSizes[0])));
   }
   return schemes;
 }
@@ -65,6 +70,7 @@ LayerSet::Option price(const LayerSet& set, const std::optional<Scheme>& scheme,
 
 // "layers.0.self_attn.q_proj+k_proj+v_proj"
 std::string name_of(const LayerSet& set) {
+  if (!set.jobs[0]->tensor.empty()) return module_of(set.jobs[0]->tensor);
   std::string name = set.jobs[0]->layer.module();
   if (set.jobs.size() > 1 && !experts_of(name).empty()) return experts_of(name);
   for (size_t i = 1; i < set.jobs.size(); ++i) {
@@ -80,9 +86,9 @@ std::vector<LayerSet> list_layer_sets(const Plan& plan, const Request& request) 
   std::vector<LayerSet> sets;
   std::map<std::string, size_t> places;
   for (const Job& job : plan.jobs) {
-    if (job.action != Job::Action::Quantize) continue;
+    if (job.action != Job::Action::Quantize || !job.reason.empty()) continue;
     const std::string fused =
-        plan.format->traits().fuses_layers ? fused_set_of(job.layer.module()) : "";
+        plan.format->traits().fuses_layers ? fused_set_of(job.layer.module()) : job.tensor;
     const auto [place, is_new] =
         places.emplace(fused.empty() ? job.layer.name : fused, sets.size());
     if (is_new) sets.emplace_back();

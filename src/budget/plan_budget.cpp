@@ -136,6 +136,10 @@ class Fitter {
   }
 
   std::string way_to_less(const Plan& smallest) const {
+    if (request_.preset != nullptr) {
+      return budget_.names_options ? "name narrower types in --options, down to IQ2_XXS"
+                                   : "there is no narrower type for rows of these widths";
+    }
     const bool is_least = std::ranges::all_of(smallest.jobs, [](const Job& job) {
       return !job.layer.scheme ||
              (job.layer.scheme->bits == 2 && job.layer.scheme->group_size == kPerRow);

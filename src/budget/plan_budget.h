@@ -37,6 +37,9 @@ std::vector<LayerSet> without_narrow_options(std::vector<LayerSet> sets);
 using Influence = std::unordered_map<std::string, double>;
 
 Scheme probe_scheme(size_t cols);
+// For GGUF, the type that stands for the other layers while each is measured: one of three, by the
+// budget, so that budgets of a kind share a measurement. Otherwise null.
+const BlockType* background_type(const Request& request, const Plan& plan);
 
 // Gives each option its loss: for each layer, the relative squared error of its weights, times what
 // such an error costs there. Where `influence` does not tell, the layer's role does; the result

@@ -41,7 +41,8 @@ std::array<std::vector<int32_t>, 2> draw_two_tokens(WeightStore& store, Ops& ops
 // The difference of two drawn tokens' rows of the head has the covariance of the true gradient, but
 // for a factor, and needs no product with the whole softmax. A window's first prediction is
 // chaotic, and counts for nothing.
-Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, uint64_t seed) {
+Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, uint64_t seed,
+                     const PassHooks& hooks) {
   const Model& model = store.model();
   Device& device = model.device();
   Ops ops(device, Precision::Fast);
@@ -50,7 +51,11 @@ Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, ui
   const std::array<std::vector<int32_t>, 2> drawn =
       draw_two_tokens(store, ops, normed.value(), Random(seed));
   const Tensor difference = model.head_rows(drawn[0]);
-  device.add_to(difference, model.head_rows(drawn[1]), -1);
+  {
+    const Tensor other = model.head_rows(drawn[1]);
+    if (hooks.at_head) hooks.at_head(model, normed.value(), difference, other);
+    device.add_to(difference, other, -1);
+  }
   const Floats firsts = difference.reshaped(length * difference.cols).col_range(0, difference.cols);
   device.run(firsts.rows, kernels::Fill{firsts});
   ops.backward(normed, difference);
@@ -58,10 +63,11 @@ Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, ui
 }
 
 void go_forward(WeightStore& store, size_t block, const HiddenStates& inputs, HiddenStates& outputs,
-                const std::function<void()>& on_batch) {
+                const PassHooks& hooks, const std::function<void()>& on_batch) {
   const Model& model = store.model();
   Ops ops(model.device(), Precision::Fast);
   Weights weights = dense_weights(model, block, *store.block_and_prefetch(block, block + 1));
+  if (hooks.alter) hooks.alter(model, block, weights);
   for (const std::vector<size_t>& batch : batches_of(inputs.shape())) {
     const Var x = model.run_block(block, {ops, weights, {batch.size(), inputs.shape().length}},
                                   inputs.get(batch));
@@ -71,11 +77,11 @@ void go_forward(WeightStore& store, size_t block, const HiddenStates& inputs, Hi
 }
 
 // The gradients replace the last states.
-void turn_back(WeightStore& store, HiddenStates& states, uint64_t seed,
+void turn_back(WeightStore& store, HiddenStates& states, uint64_t seed, const PassHooks& hooks,
                const std::function<void()>& on_batch) {
   for (const std::vector<size_t>& batch : batches_of(states.shape())) {
     states.put(batch[0], head_gradient(store, states.get(batch), states.shape().length,
-                                       derive_seed(seed, batch[0])));
+                                       derive_seed(seed, batch[0]), hooks));
     on_batch();
   }
 }
@@ -106,8 +112,7 @@ void StepBack::each_batch(Ops& ops, const std::function<Var(const Batch&, const 
 }
 
 void forward_and_back(const Model& model, const CalibrationSet& sample, const fs::path& folder,
-                      uint64_t seed, const RunOptions& run,
-                      const std::function<void(const StepBack&)>& step_back) {
+                      uint64_t seed, const RunOptions& run, const PassHooks& hooks) {
   Device& device = model.device();
   const HiddenStates::Shape shape = measured_part(sample.shape());
   std::deque<HiddenStates> states;
@@ -123,24 +128,23 @@ void forward_and_back(const Model& model, const CalibrationSet& sample, const fs
   WeightStore store(model);
   for (size_t block = 0; block + 1 < model.blocks(); ++block) {
     const HiddenStates& inputs = states.front();
-    go_forward(store, block, inputs, add_states(), on_batch);
+    go_forward(store, block, inputs, add_states(), hooks, on_batch);
     meter.advance(1);
   }
   const fs::path path = folder / fmt::format("gradients-{}-{}.f32", getpid(), fmt::ptr(&states));
   HiddenStates gradients(device, path, shape, true);
   fs::remove(path);
-  go_forward(store, model.blocks() - 1, states.front(), gradients, on_batch);
-  turn_back(store, gradients, seed, on_batch);
+  go_forward(store, model.blocks() - 1, states.front(), gradients, hooks, on_batch);
+  turn_back(store, gradients, seed, hooks, on_batch);
   meter.advance(1);
   for (size_t block = model.blocks(); block-- > 0; states.pop_front()) {
     store.block_and_prefetch(block, block - 1);
-    step_back({store, block, states.front(), gradients, on_batch});
+    hooks.step_back({store, block, states.front(), gradients, on_batch});
     meter.advance(3);
   }
 }
 
-Cost forward_and_back_cost(const CalibrationSet& sample,
-                           const std::function<void(const StepBack&)>& step_back) {
+Cost forward_and_back_cost(const CalibrationSet& sample, const PassHooks& hooks) {
   const Rehearsal& rehearsal = sample.rehearsal();
   const auto cost_of = [&](const std::function<void(WeightStore&, HiddenStates&)>& work) {
     return rehearsal.of([&](const Model& model) {
@@ -151,12 +155,13 @@ Cost forward_and_back_cost(const CalibrationSet& sample,
   };
   Cost cost = rehearsal.of_blocks(rehearsal.model().blocks(), [&](size_t block) {
     return cost_of([&](WeightStore& store, HiddenStates& states) {
-      go_forward(store, block, states, states, [] {});
-      step_back({store, block, states, states, [] {}});
+      go_forward(store, block, states, states, hooks, [] {});
+      hooks.step_back({store, block, states, states, [] {}});
     });
   });
-  return cost.then(cost_of(
-      [](WeightStore& store, HiddenStates& states) { turn_back(store, states, 0, [] {}); }));
+  return cost.then(cost_of([&](WeightStore& store, HiddenStates& states) {
+    turn_back(store, states, 0, hooks, [] {});
+  }));
 }
 
 }  // namespace bitpress

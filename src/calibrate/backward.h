@@ -29,13 +29,21 @@ struct StepBack {
   std::function<void()> on_batch;  // may throw, to stop the work
 };
 
+struct PassHooks {
+  std::function<void(const StepBack&)> step_back;
+  // Optional. It may replace some of a block's weights for the way forward.
+  std::function<void(const Model&, size_t block, Weights&)> alter;
+  // Optional. For each batch: the head's inputs, and its rows for two tokens drawn for each.
+  std::function<void(const Model&, const Tensor& normed, const Tensor& one, const Tensor& other)>
+      at_head;
+};
+
 // The files in `folder` have no names, so no kill leaves any.
 void forward_and_back(const Model& model, const CalibrationSet& sample,
                       const std::filesystem::path& folder, uint64_t seed, const RunOptions& run,
-                      const std::function<void(const StepBack&)>& step_back);
+                      const PassHooks& hooks);
 
-Cost forward_and_back_cost(const CalibrationSet& sample,
-                           const std::function<void(const StepBack&)>& step_back);
+Cost forward_and_back_cost(const CalibrationSet& sample, const PassHooks& hooks);
 
 // Adds a slice of logits to the logarithm of each row's total. Gives the slice's shares of those.
 std::vector<float> add_to_totals(Device& device, const Floats& logits,

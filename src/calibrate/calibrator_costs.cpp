@@ -39,7 +39,9 @@ Cost Calibrator::cost_of_steps(const HiddenStates::Shape& shape) const {
 uint64_t Calibrator::host_bytes() const {
   constexpr uint64_t kLargestPiece = 24 << 20;
   const auto codes_of = [](const Layer& layer) -> uint64_t {
-    return layer.scheme ? layer.rows * (layer.cols + 5 * layer.scheme->groups(layer.cols)) : 0;
+    if (!layer.scheme) return 0;
+    const size_t group_bytes = layer.scheme->blocks != nullptr ? 12 : 5;
+    return layer.rows * (layer.cols + group_bytes * layer.scheme->groups(layer.cols));
   };
   uint64_t most = head_ != nullptr
                       ? codes_of(head_->layer) + std::min(head_->fields[0].bytes(), kLargestPiece)

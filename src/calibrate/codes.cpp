@@ -3,18 +3,27 @@
 #include <cmath>
 #include <mutex>
 
+#include "codecs/block_types.h"
 #include "codecs/cast.h"
 #include "stream/worker.h"
 
 namespace bitpress {
 
+void charge_fit(Device& device, const Scheme& scheme, Effort effort, size_t weights) {
+  double times = 1;  // a thorough search for integer groups
+  if (const BlockType* type = scheme.blocks) {
+    times = type->codebook != nullptr ? 6 : type->levels.table_size > 0 ? 3 : 1.2;
+    if (effort == Effort::Search) times /= 2;
+  }
+  device.charge(effort == Effort::Plain ? Device::HostWork::Copy : Device::HostWork::Search,
+                static_cast<uint64_t>(times * weights));
+}
+
 Tile fit_codes(Device& device, const Job& job, const Tensor& weights, const FitOptions& options) {
   Tile all;
   all.reset(*job.layer.scheme, weights.rows, weights.cols);
   if (!device.computes()) {
-    device.charge(
-        options.effort == Effort::Plain ? Device::HostWork::Copy : Device::HostWork::Search,
-        weights.size());
+    charge_fit(device, all.scheme, options.effort, weights.size());
     return all;
   }
   const Tensor values = device.on_host(weights);

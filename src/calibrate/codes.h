@@ -9,6 +9,9 @@ namespace bitpress {
 Tile fit_codes(Device& device, const Job& job, const Tensor& weights,
                const FitOptions& options = {});
 
+// Tells a device that only counts what fitting so many weights would take.
+void charge_fit(Device& device, const Scheme& scheme, Effort effort, size_t weights);
+
 // Codes, with the weights that they stand for.
 Fitted decoded(Device& device, Tile codes);
 

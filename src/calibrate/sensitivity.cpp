@@ -82,12 +82,12 @@ void Sensitivity::measure(const CalibrationSet& sample, uint64_t seed,
                           const RunOptions& run) const {
   fs::create_directories(folder_);
   forward_and_back(model_, sample, folder_, seed, run,
-                   [this](const StepBack& step) { go_back(step); });
+                   {[this](const StepBack& step) { go_back(step); }});
   File(folder_, File::Mode::Read).sync();
 }
 
 Cost Sensitivity::cost(const CalibrationSet& sample) const {
-  return forward_and_back_cost(sample, [this](const StepBack& step) { go_back(step); });
+  return forward_and_back_cost(sample, {[this](const StepBack& step) { go_back(step); }});
 }
 
 Tensor Sensitivity::of(size_t block, const std::string& module) const {

@@ -4,7 +4,8 @@ namespace bitpress::cli {
 
 Command::Command(std::string name, std::string help)
     : name(std::move(name)), help(std::move(help)) {
-  flags.push_back({"MODEL", "", "A folder, a .safetensors file, or a hub id (org/name[@revision])",
+  flags.push_back({"MODEL", "",
+                   "A folder, a .safetensors or .gguf file, or a hub id (org/name[@revision])",
                    &model_, true});
 }
 
@@ -27,7 +28,9 @@ void Command::add_calibration_flags(CalibratedOptions& options) {
 
 void Command::add_writer_flags(WriteOptions& options) {
   run_options = write_options = &options;
-  flags.insert(flags.begin() + 1, {"-o,--output", "OUT", "The folder to write", &output_, true});
+  flags.insert(
+      flags.begin() + 1,
+      {"-o,--output", "OUT", "The folder to write, or for GGUF a .gguf file", &output_, true});
   add_component_flag(options.component);
   flags.insert(
       flags.end(),

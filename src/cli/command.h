@@ -63,6 +63,7 @@ class Command {
 };
 
 std::unique_ptr<Command> quantize_command();
+std::unique_ptr<Command> imatrix_command();
 std::unique_ptr<Command> sparsify_command();
 std::unique_ptr<Command> dequantize_command();
 std::unique_ptr<Command> convert_command();

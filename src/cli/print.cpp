@@ -95,9 +95,11 @@ void print_summary(const Summary& summary, const Console& console) {
         {tensor.name, tensor.action, tensor.detail, fmt::format("{} B", tensor.output_bytes)});
   }
   print_table(rows, "lllr");
-  print_line("{} {}: {}{}, {:.2f} bits per weight", summary.dry_run ? "Would write" : "Wrote",
-             summary.output, summary.format, summary.method.empty() ? "" : " by " + summary.method,
-             summary.bits_per_weight);
+  print_line("{} {}: {}{}{}", summary.dry_run ? "Would write" : "Wrote", summary.output,
+             summary.format, summary.method.empty() ? "" : " by " + summary.method,
+             summary.command == "imatrix"
+                 ? ""
+                 : fmt::format(", {:.2f} bits per weight", summary.bits_per_weight));
   rows.clear();
   for (const TensorGroup& group : summary.groups) {
     rows.push_back({group.action, count_of(group.tensors, "tensor"), group.detail,

@@ -58,7 +58,7 @@ CLI::Option* add_option(CLI::App& app, const Flag& flag) {
   if (bool* const* target = std::get_if<bool*>(&flag.target))
     return app.add_flag(flag.names, **target, flag.help);
   if (auto* const* target = std::get_if<std::vector<std::string>*>(&flag.target))
-    return app.add_option(flag.names, **target, flag.help)->allow_extra_args(false);
+    return app.add_option(flag.names, **target, flag.help)->allow_extra_args(flag.names[0] != '-');
   return app.add_option_function<std::string>(
       flag.names,
       [&flag](const std::string& text) {
@@ -85,9 +85,10 @@ void run_command(Command& command, Console& console, const Host& host) {
 }
 
 auto all_commands(Console& console) {
-  std::array commands{quantize_command(), sparsify_command(), dequantize_command(),
-                      convert_command(),  inspect_command(),  verify_command(),
-                      eval_command(),     generate_command(), devices_command()};
+  std::array commands{quantize_command(),   imatrix_command(), sparsify_command(),
+                      dequantize_command(), convert_command(), inspect_command(),
+                      verify_command(),     eval_command(),    generate_command(),
+                      devices_command()};
   for (const auto& command : commands) {
     RunOptions& run = *command->run_options;
     command->flags.insert(

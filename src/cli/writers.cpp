@@ -31,22 +31,25 @@ std::unique_ptr<Command> quantize_command() {
   command->flags.insert(
       command->flags.end(),
       {{"--format", "F",
-        "auto-round (default), compressed-tensors, gptq, groupwise-int or fp8-perrow",
+        "auto-round (default), gguf, compressed-tensors, gptq, groupwise-int or fp8-perrow",
         &options.format},
        {"--method", "M", "search (default) or rtn; with data fast, gptq, signround or best",
         &options.method},
        {"--time", "T", "Choose the method and the tokens that fit in this time, as in 10m",
         &options.time},
+       {"--imatrix", "FILE", "Each input's importance, from llama-imatrix or bitpress imatrix",
+        &options.imatrix},
        {"--bits", "B", "Bits for each weight (4)", &options.bits},
        {"--group-size", "G",
         "Columns that share a scale, or -1 for whole rows (128, else 64 or 32)",
         &options.group_size},
        {"--asym", "", "Give each group a zero point", &options.asym},
-       {"--scheme", "NAME", "W4A16, W2A16G64, W8A8, FP8_DYNAMIC, FP8_BLOCK, MXFP4A16, ...",
+       {"--scheme", "NAME",
+        "W4A16, W2A16G64, W8A8, FP8_DYNAMIC, FP8_BLOCK, MXFP4A16; for GGUF Q4_K_M, IQ3_XXS, ...",
         &options.scheme},
        {"--avg-bits", "X", "Mix schemes, within this many bits per weight, scales included",
         &options.avg_bits},
-       {"--size", "SIZE", "Mix schemes, so that the folder is at most this large",
+       {"--size", "SIZE", "Mix schemes, so that the output is at most this large",
         bytes_into(options.size)},
        {"--options", "LIST", "The schemes to mix, as in W2G64,W3G128 (those that suit the format)",
         &options.options},
@@ -64,6 +67,23 @@ std::unique_ptr<Command> quantize_command() {
   command->flags.push_back(
       {"--lr", "X", "For signround, which takes 200 steps of 8 windows (1 / iters)", &options.lr});
   command->add_writer_flags(options);
+  return command;
+}
+
+std::unique_ptr<Command> imatrix_command() {
+  auto command = std::make_unique<Writer<ImatrixOptions>>(
+      "imatrix", "Measure each input's importance, into llama.cpp's file for it", imatrix);
+  command->add_calibration_flags(command->options);
+  command->add_writer_flags(command->options);
+  std::erase_if(command->flags, [](const Flag& flag) {
+    return std::ranges::count(split("--iters --batch --stream --ray --max-shard-size", ' '),
+                              flag.names) > 0;
+  });
+  for (Flag& flag : command->flags) {
+    if (flag.names == "-o,--output") flag.help = "The .gguf file to write";
+    if (flag.names == "--samples")
+      flag.help = "Windows of calibration text (enough for 4096 tokens)";
+  }
   return command;
 }
 

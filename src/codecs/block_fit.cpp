@@ -4,13 +4,6 @@
 #include <numeric>
 
 #include "codecs/block_types.h"
-#ifndef TUNE
-#define TUNE(name, usual)                                               \
-  ([] {                                                                 \
-    static const float v = getenv(name) ? atof(getenv(name)) : (usual); \
-    return v;                                                           \
-  }())
-#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codecs/block_fit.cpp"
@@ -74,16 +67,17 @@ class TileLanes {
 };
 
 // A few large weights make a model's huge activations, and no statistic of the inputs shows which.
-// So an error counts for more, the further its weight stands out from those beside it.
-void weigh_errors(const float* weights, const float* importance, size_t cols, float* costs) {
+// So an error counts for more, the further its weight stands out from those beside it: twice at 4.5
+// deviations, or at 6.3 in a thorough search, whose importance was measured.
+void weigh_errors(const float* weights, const float* importance, size_t cols, Effort effort,
+                  float* costs) {
   VF squares = splat(0x1p-80F);
   for (size_t k = 0; k < cols; ++k)
     squares += load(weights + k * kLanes) * load(weights + k * kLanes);
-  const VF per_variance = splat(static_cast<float>(cols)) / squares;
-  const VF a = splat(TUNE("PA", 0.1F)), b = splat(TUNE("PB", 0.0025F));
+  const VF per_square = splat((effort == Effort::Thorough ? 0.025F : 0.05F) * cols) / squares;
   for (size_t k = 0; k < cols; ++k) {
-    const VF excess = load(weights + k * kLanes) * load(weights + k * kLanes) * per_variance;
-    store(splat(importance[k]) * (splat(1) + excess * (a + excess * b)), costs + k * kLanes);
+    const VF excess = load(weights + k * kLanes) * load(weights + k * kLanes) * per_square;
+    store(splat(importance[k]) * (splat(1) + excess * excess), costs + k * kLanes);
   }
 }
 
@@ -155,13 +149,12 @@ RoundResult check_weights(const float* weights, size_t cols) {
 template <class Rule>
 class BlockFit {
  public:
-  BlockFit(const Rule& rule, const FitOptions& options, Tile& tile, bool only_upper)
+  BlockFit(const Rule& rule, const FitOptions& options, Tile& tile)
       : type_(*tile.scheme.blocks),
         search_(type_, rule, options.effort),
         options_(options),
         columns_(options, tile.cols, type_.group),
-        tile_(tile),
-        only_upper_(only_upper) {}
+        tile_(tile) {}
 
   RoundResult run(const Rows& weights) {
     const size_t width = type_.stored->weights;
@@ -173,11 +166,11 @@ class BlockFit {
         load_panel(weights, row, first, cols, weights_);
         if (const RoundResult result = check_weights(weights_, cols); result != RoundResult::Ok)
           return result;
-        weigh_errors(weights_, &columns_.importance[first], cols, costs_);
+        weigh_errors(weights_, &columns_.importance[first], cols, options_.effort, costs_);
         for (size_t k = 0; k < cols; k += width) {
           if (!fit_block(lanes, first + k, k * kLanes)) return RoundResult::ScaleOutOfRange;
         }
-        if (!only_upper_) lanes.put_levels(first, cols, levels_);
+        lanes.put_levels(first, cols, levels_);
       }
     }
     return RoundResult::Ok;
@@ -198,12 +191,12 @@ class BlockFit {
       return false;
 
     Line steps[16] = {{splat(1), splat(1)}};
-    if (!is_ggmls && !only_upper_) {
+    if (!is_ggmls) {
       round_groups(block, col, free, upper, steps, levels_ + at);
       if (!is_plain) upper = search_.refit(block, steps, levels_ + at, upper);
     }
     lanes.put_upper(col / block.cols, upper);
-    for (size_t g = 0; g < type_.groups() && !only_upper_; ++g) {
+    for (size_t g = 0; g < type_.groups(); ++g) {
       const Line line = search_.line_of(upper, steps[g]);
       lanes.put_group(col / type_.group + g, steps[g], line);
       error_on_mean_ = add_error_on_mean(error_on_mean_, block, col, g, line, levels_ + at);
@@ -242,91 +235,44 @@ class BlockFit {
   const FitOptions& options_;
   ColumnCosts columns_;
   Tile& tile_;
-  bool only_upper_;
   VF error_on_mean_;
   float weights_[kPanelSize], costs_[kPanelSize], levels_[kPanelSize] = {};
 };
 
-// Rounds a run from its last column to its first, each aiming to cancel the errors so far.
 template <class Rule>
-class RunFit {
- public:
-  RunFit(const Rule& rule, const ColumnRun& run, Tile& tile)
-      : type_(*tile.scheme.blocks), search_(type_, rule, Effort::Thorough), run_(run), tile_(tile) {
-    // Within a group the search knows nothing of feedback, so a column costs all that it adds
-    // there.
-    for (size_t k = 0; k < kCols; ++k) {
-      for (size_t j = k / type_.group * type_.group; j <= k; ++j)
-        importance_[k] += factor(j, k) * factor(j, k);
-    }
-    const float mean = std::accumulate(importance_, importance_ + kCols, 0.0F) / kCols;
-    for (float& value : importance_) value /= mean;
-  }
-
-  void run() {
-    for (size_t done = 0; done < run_.rows; done += kLanes) {
-      const size_t count = std::min(kLanes, run_.rows - done);
-      const TileLanes lanes(tile_, run_.first_row + done, run_.first_row + run_.rows);
-      std::fill_n(wanted_, kSize, 0);
-      for (size_t k = 0; k < kCols; ++k)
-        std::copy_n(run_.values + k * run_.stride + done, count, wanted_ + k * kLanes);
-      weigh_errors(wanted_, importance_, kCols, costs_);
-      for (size_t end = kCols; end > 0; end -= type_.group) settle_group(lanes, end - type_.group);
-      for (size_t k = 0; k < kCols; ++k) {
-        float values[kLanes];
-        store(load(wanted_ + k * kLanes) - load(errors_ + k * kLanes), values);
-        std::copy_n(values, count, run_.values + k * run_.stride + done);
+void fit_run(const Rule& rule, const ColumnRun& run, Tile& tile) {
+  constexpr size_t kCols = ColumnRun::kCols;
+  constexpr size_t kSize = (kCols + kPanelSlack) * kLanes;
+  const BlockType& type = *tile.scheme.blocks;
+  const BlockSearch search(type, rule, Effort::Thorough);
+  const ColumnCosts columns({.importance = {run.importance, kCols}}, kCols, type.group);
+  const size_t block = run.first_col / type.stored->weights;
+  float costs[kSize];
+  float levels[kSize] = {};
+  for (size_t done = 0; done < run.rows; done += kLanes) {
+    const size_t count = std::min(kLanes, run.rows - done);
+    const TileLanes lanes(tile, run.first_row + done, run.first_row + run.rows);
+    float values[kCols * kLanes] = {};
+    for (size_t k = 0; k < kCols; ++k)
+      std::copy_n(run.values + k * run.stride + done, count, values + k * kLanes);
+    weigh_errors(values, columns.importance.data(), kCols, Effort::Thorough, costs);
+    for (size_t first = 0; first < kCols; first += type.group) {
+      const Weighted group = Weighted{values, costs, kCols}.part(first, type.group);
+      const FreeFit free = search.fit_freely(group);
+      if (type.groups() == 1) lanes.put_upper(block, search.upper_of(&free));
+      const Line upper = lanes.upper(block);
+      const Line steps = search.choose_steps(group, free, upper);
+      const Line line = search.line_of(upper, steps);
+      lanes.put_group((run.first_col + first) / type.group, steps, line);
+      search.round(group, line, levels + first * kLanes);
+      for (size_t k = first; k < first + type.group; ++k) {
+        store(line.at(load(levels + k * kLanes)), values + k * kLanes);
+        std::copy_n(values + k * kLanes, count, run.values + k * run.stride + done);
       }
-      lanes.put_levels(run_.first_col, kCols, levels_);
     }
+    lanes.put_levels(run.first_col, kCols, levels);
   }
-
- private:
-  static constexpr size_t kCols = ColumnRun::kCols;
-  static constexpr size_t kSize = (kCols + kPanelSlack) * kLanes;
-
-  float factor(size_t row, size_t col) const { return run_.factor[row * kCols + col]; }
-
-  // Gives these columns the values that would cancel the later ones' errors.
-  void aim(size_t first, size_t count) {
-    for (size_t k = first + count; k-- > first;) {
-      VF sum = splat(0);
-      for (size_t j = k + 1; j < kCols; ++j)
-        sum += splat(factor(k, j)) * load(errors_ + j * kLanes);
-      const VF move = sum / splat(factor(k, k));
-      store(load(wanted_ + k * kLanes) + move, aims_ + k * kLanes);
-      store(splat(0) - move, errors_ + k * kLanes);
-    }
-  }
-
-  void settle_group(const TileLanes& lanes, size_t first) {
-    const size_t col = run_.first_col + first;
-    const Weighted all{aims_, costs_, kCols};
-    aim(first, type_.group);
-    const FreeFit free = search_.fit_freely(all.part(first, type_.group));
-    const size_t block = col / type_.stored->weights;
-    if (type_.groups() == 1) lanes.put_upper(block, search_.upper_of(&free));
-    const Line upper = lanes.upper(block);
-    const Line steps = search_.choose_steps(all.part(first, type_.group), free, upper);
-    const Line line = search_.line_of(upper, steps);
-    lanes.put_group(col / type_.group, steps, line);
-
-    const size_t unit = TUNE("INNER", 1) ? Rule::unit() : type_.group;
-    for (size_t end = first + type_.group; end > first; end -= unit) {
-      aim(end - unit, unit);
-      search_.round(all.part(end - unit, unit), line, levels_ + (end - unit) * kLanes);
-      for (size_t k = (end - unit) * kLanes; k < end * kLanes; k += kLanes)
-        store(load(wanted_ + k) - line.at(load(levels_ + k)), errors_ + k);
-    }
-  }
-
-  const BlockType& type_;
-  BlockSearch<Rule> search_;
-  const ColumnRun& run_;
-  Tile& tile_;
-  float importance_[kCols] = {};
-  float wanted_[kSize], aims_[kSize], costs_[kSize], errors_[kSize], levels_[kSize] = {};
-};
+}
 
 template <class Work>
 auto with_rule(const BlockType& type, Work work) {
@@ -334,15 +280,15 @@ auto with_rule(const BlockType& type, Work work) {
   return type.levels.table_size > 0 ? work(TableRule(type.levels)) : work(EvenRule{type.levels});
 }
 
-RoundResult fit_rows(const Rows& weights, const FitOptions& options, Tile& tile, bool only_upper) {
+RoundResult fit_rows(const Rows& weights, const FitOptions& options, Tile& tile) {
   make_room_for_factors(tile);
   return with_rule(*tile.scheme.blocks, [&](const auto& rule) HWY_ATTR {
-    return BlockFit(rule, options, tile, only_upper).run(weights);
+    return BlockFit(rule, options, tile).run(weights);
   });
 }
 
 void settle_run(const ColumnRun& run, Tile& tile) {
-  with_rule(*tile.scheme.blocks, [&](const auto& rule) HWY_ATTR { RunFit(rule, run, tile).run(); });
+  with_rule(*tile.scheme.blocks, [&](const auto& rule) HWY_ATTR { fit_run(rule, run, tile); });
 }
 
 }  // namespace bitpress::HWY_NAMESPACE
@@ -355,11 +301,7 @@ HWY_EXPORT(fit_rows);
 HWY_EXPORT(settle_run);
 
 RoundResult fit_blocks(const Rows& weights, const FitOptions& options, Tile& tile) {
-  return HWY_DYNAMIC_DISPATCH(fit_rows)(weights, options, tile, false);
-}
-
-RoundResult start_blocks(const Rows& weights, const FitOptions& options, Tile& tile) {
-  return HWY_DYNAMIC_DISPATCH(fit_rows)(weights, options, tile, true);
+  return HWY_DYNAMIC_DISPATCH(fit_rows)(weights, options, tile);
 }
 
 void settle_blocks(const ColumnRun& run, Tile& tile) {

@@ -1,6 +1,5 @@
 // How each kind of GGUF type finds the levels nearest to a group's weights. A Rule gives
 //
-//   size_t unit()                 how many neighbouring weights it rounds together
 //   each(Weighted, Line, visit)   calls visit(column, level) for each column
 
 #if defined(BITPRESS_CODECS_BLOCK_RULES_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -48,8 +47,6 @@ HWY_INLINE VF quotient(VF value, VF divisor) {
 struct EvenRule {
   const Levels& levels;
 
-  static size_t unit() { return 1; }
-
   template <class Visit>
   HWY_INLINE void each(const Weighted& group, const Line& line, Visit visit) const {
     const VF per_scale = quotient(splat(1), line.scale);
@@ -68,8 +65,6 @@ struct TableRule {
       rises[i] = levels.table[i + 1] - levels.table[i];
     }
   }
-
-  static size_t unit() { return 1; }
 
   template <class Visit>
   HWY_INLINE void each(const Weighted& group, const Line& line, Visit visit) const {
@@ -90,8 +85,6 @@ struct TableRule {
 // Tries every entry. Its error is the sum of those of its two halves, which are worked out once.
 struct CodebookRule {
   const Codebook& book;
-
-  static size_t unit() { return 8; }
 
   template <class Visit>
   HWY_INLINE void each(const Weighted& group, const Line& line, Visit visit) const {

@@ -125,7 +125,7 @@ class BlockSearch {
   Line choose_steps(const Weighted& group, const FreeFit& free, const Line& upper) const {
     if (type_.groups() == 1) return {splat(1), splat(1)};
     const BlockType::Steps& range = type_.steps;
-    const int count = effort_ == Effort::Plain ? 1 : effort_ == Effort::Search ? 2 : 3;
+    const int count = effort_ == Effort::Plain ? 1 : 2;
     const auto near = [&](VF wanted, int i)
                           HWY_ATTR { return round_even(wanted + splat(i - (count - 1) / 2.0F)); };
     const VF wanted =
@@ -156,12 +156,8 @@ class BlockSearch {
   }
 
   // The block's scale and offset for these steps and levels.
-  //
-  // Least squares would shrink every row a little, and that error adds up through a model where
-  // noise does not. So they are stretched until no error is left along the weights.
   Line refit(const Weighted& block, const Line* steps, const float* levels, const Line& old) const {
     Regression sums{};
-    VF xx = splat(0);
     for (size_t g = 0, k = 0; g < type_.groups(); ++g) {
       Regression own{};
       for (; k < (g + 1) * type_.group; ++k) {
@@ -170,17 +166,13 @@ class BlockSearch {
         const VF weighted_x = block.cost(k) * block.x(k);
         own = {own.aa + weighted * level, own.ab + weighted, own.bb + block.cost(k),
                own.xa + weighted_x * level, own.xb + weighted_x};
-        xx += weighted_x * block.x(k);
       }
       const VF a = multiple_of(steps[g].scale);
       const VF b = steps[g].offset;
       sums = {sums.aa + own.aa * a * a, sums.ab + own.ab * a * b, sums.bb + own.bb * b * b,
               sums.xa + own.xa * a, sums.xb + own.xb * b};
     }
-    const Line line = sums.solve(type_.has_offsets, type_.groups() == 1);
-    VF stretch = clamp(quotient(xx, sums.gain(line)), splat(1), splat(1.25F));
-    stretch = splat(1) + (stretch - splat(1)) * splat(TUNE("UNBIAS", 1));
-    const Line fitted = nearest_f16(Line{line.scale * stretch, line.offset * stretch});
+    const Line fitted = nearest_f16(sums.solve(type_.has_offsets, type_.groups() == 1));
     // A block of a few values may have no one solution.
     const auto is_near = [](VF value, VF to) HWY_ATTR {
       return magnitude(value - to) <= magnitude(to) * splat(0.3F);
@@ -191,10 +183,8 @@ class BlockSearch {
     return select(is_sound, fitted, old);
   }
 
-  const Rule& rule() const { return rule_; }
-
  private:
-  static constexpr size_t kMostStarts = 32;
+  static constexpr size_t kMostStarts = 25;
 
   HWY_INLINE VF multiple_of(VF step) const {
     return step * splat(type_.steps.gain) + splat(type_.steps.bias);
@@ -216,16 +206,16 @@ class BlockSearch {
     const VF peak = select(high > splat(0) - low, high, low);
     size_t count = 0;
     if (type_.codebook != nullptr) {
-      const VF scale = at_least(typical / splat(type_.codebook->typical * TUNE("TYP", 0.95F)),
-                                magnitude(peak) / splat(levels.high * TUNE("PEAK", 1.1F)));
+      const VF scale = at_least(typical / splat(type_.codebook->typical),
+                                magnitude(peak) / splat(levels.high * 1.15F));
       for (const float factor : {1.0F, 0.87F, 1.15F})
         starts[count++] = {scale * splat(factor), splat(0)};
       return is_thorough ? count : 1;
     }
     if (type_.has_offsets) {
       // How many levels each end of the group lies beyond the last.
-      constexpr float kBeyond[] = {0, 0.35F, -0.35F, 0.7F, -0.7F};
-      const size_t ends = is_thorough ? TUNE("ENDS", 5) : 3;
+      constexpr float kBeyond[] = {0, 0.45F, -0.45F, 0.9F, -0.9F};
+      const size_t ends = is_thorough ? 5 : 3;
       for (size_t i = 0; i < ends * ends; ++i) {
         const float below = kBeyond[i % ends];
         const VF scale = (high - low) / splat(levels.high + below + kBeyond[i / ends]);
@@ -233,15 +223,17 @@ class BlockSearch {
       }
       return count;
     }
-    // There is more room below zero than above. The scale's sign gives it to the largest weight.
-    const float step = levels.table_size > 0 ? 16 : 1;
-    const float slack = 0.35F * std::sqrt(-levels.low / step);
-    const int tries = is_thorough ? TUNE("TRIES", 10) : 6;
+    // There is more room below zero than above, and the scale's sign may give it to the peak.
+    const bool is_table = levels.table_size > 0;
+    const float step = is_table ? 16 : 1;
+    const float most = is_thorough ? 1.2F : 0.7F;
+    const float least = -0.55F * std::sqrt(-levels.low / step);
+    const int tries = is_thorough ? 10 : 6;
     starts[count++] = {peak / splat(levels.low), splat(0)};
     for (int i = 0; i < tries; ++i) {
-      const float beyond = step * (0.7F - (0.7F + slack) * i / (tries - 1));
+      const float beyond = step * (most + (least - most) * i / (tries - 1));
       starts[count++] = {peak / splat(levels.low - beyond), splat(0)};
-      if (levels.table_size > 0 && (is_thorough || i % 2 == 0))
+      if (is_thorough || (is_table && i % 2 == 0))
         starts[count++] = {peak / splat(levels.high + beyond), splat(0)};
     }
     return count;

@@ -77,7 +77,6 @@ const Codec kBlockCodec{
     .fit = fit_blocks,
     .decode = [](const int8_t* codes, float* levels,
                  size_t count) { widen(codes, DType::I8, levels, count); },
-    .start = start_blocks,
     .settle = settle_blocks};
 
 }  // namespace bitpress

@@ -62,7 +62,6 @@ void make_room_for_factors(Tile& tile);
 
 // The functions of kBlockCodec.
 RoundResult fit_blocks(const Rows& weights, const FitOptions& options, Tile& tile);
-RoundResult start_blocks(const Rows& weights, const FitOptions& options, Tile& tile);
 void settle_blocks(const ColumnRun& run, Tile& tile);
 
 // Between one row of a tile and its blocks.

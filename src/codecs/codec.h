@@ -32,8 +32,7 @@ struct ColumnRun {
   size_t first_row, rows, first_col;
   float* values;  // [kCols, stride]: those to aim at, and afterwards those that the codes stand for
   size_t stride;
-  // [kCols, kCols], upper triangular: a row's errors e cost |U e|^2.
-  const float* factor;
+  const float* importance;  // [kCols]
 };
 
 // A number format. It knows no file and no method. A method that chooses codes itself keeps the
@@ -53,9 +52,8 @@ struct Codec {
   void (*encode)(const float* levels, int8_t* codes, size_t count);
   void (*decode)(const int8_t* codes, float* levels, size_t count);
 
-  // Optional, for a method that goes through the columns itself, and lets the codec choose each
-  // group's parameters once it gets there. `start` fits only what groups share; `settle` the rest.
-  RoundResult (*start)(const Rows& weights, const FitOptions& options, Tile& tile) = nullptr;
+  // Optional, for a method that goes through the columns itself. In a tile that has been fitted, it
+  // chooses the codes and the groups' own parameters again. What groups share stays as it is.
   void (*settle)(const ColumnRun& run, Tile& tile) = nullptr;
 };
 

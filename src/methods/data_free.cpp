@@ -81,6 +81,11 @@ const Method kSearch{.command = "quantize",
                      .effort = Effort::Search,
                      .importance = guess_importance};
 
+const Method kFastFromFile{.command = "quantize",
+                           .name = "fast",
+                           .effort = Effort::Thorough,
+                           .importance = guess_importance};
+
 const Method kMagnitude{.command = "sparsify", .name = "magnitude"};
 
 const Method kRandom{.command = "sparsify",

@@ -3,6 +3,7 @@
 #include "calibrate/algebra.h"
 #include "calibrate/codes.h"
 #include "codecs/cast.h"
+#include "device/triangular.h"
 #include "methods/hessian.h"
 #include "methods/methods.h"
 #include "stream/worker.h"
@@ -10,9 +11,50 @@
 namespace bitpress {
 namespace {
 
+// Has the codec round one panel, whose `out` holds the values that would cancel the later errors.
+void settle_run(Device& device, const kernels::SweepPanel& panel, size_t first_col, Tile& tile) {
+  constexpr size_t kRowsAtOnce = 128;
+  std::vector<float> values = device.to_host(panel.out);
+  // Feedback within so few columns gains nothing, so each costs all that it adds to the panel.
+  const std::vector<float> factor = device.to_host(panel.factor);
+  std::array<float, ColumnRun::kCols> importance{};
+  for (size_t k = 0; k < importance.size(); ++k) {
+    for (size_t j = 0; j <= k; ++j)
+      importance[k] += factor[j * importance.size() + k] * factor[j * importance.size() + k];
+  }
+  device.threads().run(ceil_div(tile.rows, kRowsAtOnce), [&](size_t i, size_t /*worker*/) {
+    const size_t row = i * kRowsAtOnce;
+    tile.scheme.codec->settle({row, std::min(kRowsAtOnce, tile.rows - row), first_col, &values[row],
+                               tile.rows, importance.data()},
+                              tile);
+  });
+  device.upload(values.data(), panel.out);
+}
+
+// For small groups, a search gains as much as the feedback does, but only on the very values that
+// are rounded. So each group's parameters are chosen once the sweep has reached it.
+Tile round_in_runs(Device& device, const Job& job, const Tensor& wanted, const Hessian& hessian) {
+  Tile tile =
+      fit_codes(device, job, wanted, {Effort::Search, device.to_host(hessian.importance())});
+  const std::vector<int32_t> stored = places_in({tile.columns.begin(), tile.columns.end()});
+  const Tensor values = hessian.sweep(
+      wanted, {}, ColumnRun::kCols, [&](const kernels::SweepPanel& panel, size_t first) {
+        substitute(device, panel.factor, panel.errors, true);
+        device.run(panel.out.rows, kernels::Combine{panel.out, panel.wanted, panel.errors, 1, 1});
+        const int32_t column = hessian.order()[first];
+        if (device.computes())
+          settle_run(device, panel, stored.empty() ? column : stored[column], tile);
+        device.run(panel.out.rows, kernels::Combine{panel.errors, panel.wanted, panel.out, 1, -1});
+      });
+  charge_fit(device, tile.scheme, Effort::Thorough, wanted.size() * 3 / 2);
+  if (!std::isfinite(largest_in(device, values))) fail_not_finite(job);
+  return tile;
+}
+
 Tile round_in_order(Device& device, const Job& job, const Tensor& wanted, const Tensor& pruned,
                     const Hessian& hessian) {
   const Scheme& scheme = *job.layer.scheme;
+  if (scheme.codec->settle != nullptr) return round_in_runs(device, job, wanted, hessian);
   Tile tile =
       fit_codes(device, job, wanted, {Effort::Thorough, device.to_host(hessian.importance())});
   const Tensor scales = transpose(device, upload_groups(device, tile, tile.scales));
@@ -60,7 +102,8 @@ const Method kGptq{
     .corrects = true};
 
 RowsFit gptq_of_head(Device& device, const Job& job, InputStatistics& statistics) {
-  const std::optional<Hessian> hessian = Hessian::of(device, statistics, Hessian::Order::ByEnergy);
+  const std::optional<Hessian> hessian =
+      Hessian::of(device, statistics, Hessian::Order::ByEnergy, job.layer);
   if (!hessian) return {};
   return [&device, &job, hessian = *hessian](const Tensor& rows) {
     return round_in_order(device, job, rows, if_pruned(device, rows), hessian);

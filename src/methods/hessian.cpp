@@ -29,6 +29,21 @@ void sweep_rows(Device& device, const kernels::SweepPanel& all, size_t first, si
   sweep_rows(device, earlier, first, panel_rows, settle);
 }
 
+std::vector<int32_t> runs_by_energy(const std::vector<float>& energies, const Layer& layer) {
+  constexpr size_t kCols = ColumnRun::kCols;
+  const auto column = [&](size_t stored) {
+    return layer.order && !layer.order->cols.empty() ? layer.order->cols[stored] : stored;
+  };
+  std::vector<float> sums(energies.size() / kCols);
+  for (size_t k = 0; k < energies.size(); ++k) sums[k / kCols] += energies[column(k)];
+  std::vector<int32_t> order;
+  for (const size_t run : rising_order(sums)) {
+    for (size_t k = 0; k < kCols; ++k)
+      order.push_back(static_cast<int32_t>(column(run * kCols + k)));
+  }
+  return order;
+}
+
 }  // namespace
 
 std::vector<int32_t> rising_order(const std::vector<float>& keys) {
@@ -51,13 +66,16 @@ Hessian::Hessian(Device& device, std::vector<int32_t> order, size_t tokens)
       places_(device.from_host(places_in(order_))),
       tokens_(tokens) {}
 
-std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, Order order) {
+std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, Order order,
+                                   const Layer& layer) {
   const Tensor gram = std::exchange(statistics.gram, {});
   const std::vector<float> energies = device.to_host(diagonal_of(gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
   Hessian hessian(
       device,
-      rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())),
+      layer.scheme && layer.scheme->codec->settle != nullptr
+          ? runs_by_energy(energies, layer)
+          : rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())),
       statistics.tokens);
 
   // Far more than the usual 1%, which fits the calibration text better and other text worse. The

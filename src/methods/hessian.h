@@ -19,7 +19,9 @@ class Hessian {
   enum class Order { AsStored, ByEnergy };
 
   // Nothing if no damping helps. It frees the Gram matrix.
-  static std::optional<Hessian> of(Device& device, InputStatistics& statistics, Order order);
+  // `layer` is one that reads the input. If its codec settles runs of columns, they stay together.
+  static std::optional<Hessian> of(Device& device, InputStatistics& statistics, Order order,
+                                   const Layer& layer);
 
   // What an error in each column costs once the others have made up for it: [1, inputs].
   Tensor importance() const;

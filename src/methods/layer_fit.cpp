@@ -97,7 +97,8 @@ Tensor if_pruned(Device& device, const Tensor& weight) {
 void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, const RowFit& fit) {
   Device& device = block.device();
   each_input(block, statistics, [&](InputStatistics& statistics) {
-    const std::optional<Hessian> hessian = Hessian::of(device, statistics, order);
+    const std::optional<Hessian> hessian =
+        Hessian::of(device, statistics, order, block.targets.at(statistics.modules[0]).job->layer);
     Tensor solved;
     if (hessian && statistics.cross_term)
       solved = hessian->solved(std::exchange(statistics.cross_term, {}));

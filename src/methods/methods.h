@@ -16,6 +16,7 @@ std::span<const Method* const> all_methods();
 const Method* find_method(std::string_view command, std::string_view name);
 
 extern const Method kRtn, kSearch, kFast, kGptq, kSignRound, kBestRounding;
+extern const Method kFastFromFile;  // with an imatrix in place of a pass over text
 extern const Method kMagnitude, kRandom, kWanda, kSparseGpt, kBestPruning;
 
 // What `best` and the budgets build on: GPTQ on the source's inputs alone, and SparseGPT that also
@@ -29,14 +30,14 @@ RowsFit gptq_of_head(Device& device, const Job& job, InputStatistics& statistics
 std::unique_ptr<FinalStage> make_distiller(const Model& model, const std::vector<BlockJobs>& blocks,
                                            const CalibrationSet& sample, uint64_t seed);
 
-// For every layer that text reaches, or for none if the model has no head. It depends on no budget,
-// format or option, and is kept in the user's cache for as long as the checkpoint and the text do
-// not change.
+// For every layer that text reaches, or for none if the model has no head. With a `background`, the
+// model is first rounded to that type, and the head and the embedding are measured too. The result
+// is kept in the user's cache for as long as that, the checkpoint and the text do not change.
 Influence measure_influence(const Source& source, const Calibration& settings,
-                            const RunOptions& run);
+                            const BlockType* background, const RunOptions& run);
 
 // Its stages, of which there are none if the cache has it. It fails if memory cannot hold them.
 Forecast influence_forecast(const Source& source, const Calibration& settings,
-                            const RunOptions& run);
+                            const BlockType* background, const RunOptions& run);
 
 }  // namespace bitpress

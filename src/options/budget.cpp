@@ -47,24 +47,31 @@ void add_named_option(std::string_view name, const Request& request, Budget& bud
 
 }  // namespace
 
-std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request) {
+std::optional<Budget> read_limit(const QuantizeOptions& options) {
   if (!options.avg_bits && !options.size) {
     if (!options.options.empty()) fail_usage("--options needs a budget; add --avg-bits or --size");
     return std::nullopt;
   }
   if (options.avg_bits && options.size) fail_usage("give --avg-bits or --size, but not both");
-  if (options.bits || request.scheme) {
+  if (options.bits || !options.scheme.empty()) {
     fail_usage("a budget chooses each layer's scheme; leave out {}, or list schemes in --options",
                options.bits ? "--bits" : "--scheme");
   }
   if (options.avg_bits && !(*options.avg_bits > 0 && *options.avg_bits <= 32))
     fail_usage("--avg-bits must be above 0 and at most 32, not {}", *options.avg_bits);
+  return Budget{.avg_bits = options.avg_bits,
+                .size = options.size,
+                .names_options = !options.options.empty()};
+}
+
+std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request) {
+  const std::optional<Budget> limit = read_limit(options);
+  if (!limit) return std::nullopt;
   if (!request.format->scheme_fault({}).empty()) {
     fail_usage("the {} format has only one width; a budget needs another --format",
                request.format->name());
   }
-  Budget budget{options.avg_bits, options.size};
-  budget.names_options = !options.options.empty();
+  Budget budget = *limit;
   for (const std::string& list : options.options) {
     for (const std::string_view name : split(list, ',')) add_named_option(name, request, budget);
   }

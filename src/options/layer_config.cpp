@@ -5,7 +5,6 @@
 #include "options/options.h"
 
 namespace bitpress {
-namespace {
 
 // AutoRound also takes JSON without its quotes, as a shell leaves it.
 Json parse_layer_config(const std::string& argument) {
@@ -22,8 +21,6 @@ Json parse_layer_config(const std::string& argument) {
   std::erase(quoted, '\'');
   return parse_json(quoted, {});
 }
-
-}  // namespace
 
 void add_layer_config(const std::string& argument, Request& request) {
   if (request.budget) fail_usage("a budget chooses each layer's scheme; leave out --layer-config");

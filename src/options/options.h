@@ -33,6 +33,16 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options, co
 // Nothing without --avg-bits or --size. `request` must have its format.
 std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request);
 
+// The same without its options.
+std::optional<Budget> read_limit(const QuantizeOptions& options);
+
+// By --format, or else by --scheme.
+bool asks_for_gguf(const QuantizeOptions& options);
+// For a request that has its method.
+void read_gguf_options(const QuantizeOptions& options, Request& request);
+
+// The argument of --layer-config: JSON, or the name of a file of it.
+Json parse_layer_config(const std::string& argument);
 // Folds the flags into the recipe, and puts the entries of --layer-config before its rules.
 void add_layer_config(const std::string& argument, Request& request);
 

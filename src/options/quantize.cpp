@@ -1,8 +1,8 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/manifest.h"
+#include "methods/methods.h"
 #include "options/options.h"
-#include "plan/gguf_types.h"
 
 namespace bitpress {
 namespace {
@@ -30,7 +30,20 @@ const Format& choose_format(const QuantizeOptions& options, const Request& reque
   return implied != nullptr ? *implied : *all_formats()[0];
 }
 
+const Method& method_for_imatrix(const QuantizeOptions& options) {
+  if (!options.method.empty() && &method_named("quantize", options.method, {}) != &kFast) {
+    fail_usage("--imatrix serves only --method fast; for {}, leave it out and give --calibration",
+               options.method);
+  }
+  if (!options.time.empty() || !options.calibration.empty() || options.samples || options.context)
+    fail_usage(
+        "--imatrix takes the place of calibration; leave out either it, or --calibration, "
+        "--samples, --context and --time");
+  return kFastFromFile;
+}
+
 const Method& choose_method(const QuantizeOptions& options, const Request& request) {
+  if (!options.imatrix.empty()) return method_for_imatrix(options);
   if (!options.method.empty()) {
     const Method& method = method_named("quantize", options.method, {});
     if (!options.time.empty() && !method.needs_data())
@@ -58,20 +71,6 @@ bool wants_fp8_kv_cache(const QuantizeOptions& options, const Request& request) 
   return true;
 }
 
-bool asks_for_gguf(const QuantizeOptions& options) {
-  if (!options.format.empty()) return lower(options.format) == "gguf";
-  return find_gguf_preset(options.scheme) != nullptr;
-}
-
-Request read_gguf_request(const QuantizeOptions& options, Request request) {
-  request.format = &format_named("gguf");
-  request.preset =
-      options.scheme.empty() ? all_gguf_presets().data() : find_gguf_preset(options.scheme);
-  request.method = &choose_method(options, request);
-  request.calibration = read_calibration(options, *request.method);
-  return request;
-}
-
 }  // namespace
 
 Request read_request(const QuantizeOptions& options) {
@@ -80,7 +79,13 @@ Request read_request(const QuantizeOptions& options) {
                   .bits = options.bits,
                   .group_size = options.group_size,
                   .asym = options.asym};
-  if (asks_for_gguf(options)) return read_gguf_request(options, std::move(request));
+  request.imatrix = options.imatrix;
+  if (asks_for_gguf(options)) {
+    request.method = &choose_method(options, request);
+    request.calibration = read_calibration(options, *request.method);
+    read_gguf_options(options, request);
+    return request;
+  }
   if (!options.scheme.empty()) request.scheme = parse_scheme(options.scheme);
   if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
   request.format = &choose_format(options, request);

@@ -113,7 +113,7 @@ std::string kind_of(const std::string& tensor, bool is_tied) {
   return std::string(name.starts_with("ffn_down") ? "ffn_down" : name);
 }
 
-Place place_in_model(const Plan& plan) {
+Place place_in_model(const Request& request, const Plan& plan) {
   const std::string architecture =
       string_member(plan.metadata, "general.architecture").value_or("");
   const auto count = [&](std::string_view key) -> size_t {
@@ -125,7 +125,7 @@ Place place_in_model(const Plan& plan) {
   Place place{.count = count("block_count"),
               .queries_per_key = key_heads > 0 ? count("attention.head_count") / key_heads : 1,
               .experts = count("expert_count"),
-              .has_data = plan.method->needs_data()};
+              .has_data = request.method->needs_data() || !request.imatrix.empty()};
   place.is_70b = place.count == 80 && place.queries_per_key > 1;
   return place;
 }
@@ -158,19 +158,51 @@ bool matches_matrix(const Pattern& pattern, GgufMatrix matrix) {
          });
 }
 
-void keep_ignored(const Request& request, Plan& plan) {
-  const std::vector<GgufMatrix> matrices = gguf_matrices(plan);
-  for (const Pattern& pattern : request.ignore) {
-    if (!matches_matrix(pattern, plan.jobs) && std::ranges::none_of(plan.jobs, [&](const Job& job) {
-          return pattern.matches(job.tensor);
-        }))
-      fail_unmatched(pattern);
-    for (const GgufMatrix matrix : matrices) {
-      if (!matches_matrix(pattern, matrix)) continue;
-      set_gguf_type(matrix, *find_ggml_type(&GgmlType::dtype, matrix[0].source.weight->dtype));
-      for (Job& job : matrix) job.reason = pattern.label();
+// Those of `matrices` that the pattern names. One that names no tensor at all is a usage error.
+std::vector<GgufMatrix> named_by(const Pattern& pattern, std::vector<GgufMatrix> matrices,
+                                 Plan& plan) {
+  if (std::ranges::none_of(plan.jobs, [&](Job& job) { return matches_matrix(pattern, {&job, 1}); }))
+    fail_unmatched(pattern);
+  std::erase_if(matrices, [&](GgufMatrix matrix) { return !matches_matrix(pattern, matrix); });
+  return matrices;
+}
+
+const GgmlType& own_type(GgufMatrix matrix) {
+  return *find_ggml_type(&GgmlType::dtype, matrix[0].source.weight->dtype);
+}
+
+// A matrix that the user has named gets a reason, which keeps a budget away from it.
+void apply_patterns(const Request& request, const std::vector<GgufMatrix>& matrices, Plan& plan) {
+  const auto pin = [](GgufMatrix matrix, const GgmlType& type, const Pattern& pattern) {
+    if (matrix[0].layer.cols % type.weights != 0) {
+      fail_usage(
+          "{} asks for {}, whose blocks of {} do not divide the {} columns of {}; name a type "
+          "with blocks of 32, such as Q8_0, or use --ignore",
+          pattern.label(), type.name, type.weights, matrix[0].layer.cols, matrix[0].tensor);
     }
+    set_gguf_type(matrix, type);
+    for (Job& job : matrix) job.reason = pattern.label();
+  };
+  for (const Rule& rule : request.recipe.rules) {
+    const Pattern pattern("--layer-config", rule.key);
+    for (const GgufMatrix matrix : named_by(pattern, matrices, plan))
+      pin(matrix, *rule.scheme.value().blocks->stored, pattern);
   }
+  for (const Pattern& pattern : request.ignore) {
+    for (const GgufMatrix matrix : named_by(pattern, matrices, plan))
+      pin(matrix, own_type(matrix), pattern);
+  }
+}
+
+// A mix has no name in llama.cpp, so it goes by the first preset made mostly of its commonest type.
+const GgufPreset& label_of_mix(const std::vector<GgufMatrix>& matrices) {
+  std::map<std::string, uint64_t> weights;
+  for (const GgufMatrix matrix : matrices) {
+    for (const Job& job : matrix)
+      weights[storage_name(job.layer)] += job.layer.rows * job.layer.cols;
+  }
+  return *std::ranges::max_element(
+      kPresets, {}, [&](const GgufPreset& preset) { return weights[std::string(preset.rest)]; });
 }
 
 }  // namespace
@@ -210,7 +242,7 @@ void choose_gguf_types(const Request& request, Plan& plan) {
   const bool is_tied = std::ranges::count(plan.jobs, "output.weight", &Job::tensor) == 0;
   const size_t values = std::ranges::count_if(
       matrices, [&](GgufMatrix matrix) { return kind_of(matrix[0].tensor, is_tied) == "attn_v"; });
-  const Place model = place_in_model(plan);
+  const Place model = place_in_model(request, plan);
   size_t values_seen = 0;
   for (const GgufMatrix matrix : matrices) {
     const std::string& name = matrix[0].tensor;
@@ -224,13 +256,16 @@ void choose_gguf_types(const Request& request, Plan& plan) {
     const GgmlType& wanted = preset_type(*request.preset, kind, place);
     const GgmlType& type = fitting_type(wanted, kind, matrix[0].layer.cols);
     set_gguf_type(matrix, type);
-    if (&type == &wanted || request.budget) continue;
+    if (const auto chosen = request.mix.find(matrix[0].layer.name); chosen != request.mix.end())
+      set_gguf_type(matrix, chosen->second ? *chosen->second->blocks->stored : own_type(matrix));
+    if (&type == &wanted || (request.budget && !type.dtype)) continue;
     plan.count_fallback(
         fmt::format("{} in place of {}, whose blocks of {} do not divide {} columns", type.name,
                     wanted.name, wanted.weights, matrix[0].layer.cols));
   }
-  keep_ignored(request, plan);
-  plan.metadata["general.file_type"] = request.preset->file_type;
+  apply_patterns(request, matrices, plan);
+  plan.metadata["general.file_type"] =
+      (request.budget ? label_of_mix(matrices) : *request.preset).file_type;
 }
 
 }  // namespace bitpress

@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "containers/fingerprint.h"
 #include "hub/hub.h"
+#include "plan/imatrix.h"
 
 namespace bitpress {
 namespace {
@@ -91,6 +92,7 @@ std::string fingerprint(const Plan& plan) {
   hash.add(fmt::format("{} {} {}", version(), plan.command, plan.method_name()));
   hash.add(plan.source->manifest().json.dump());
   hash.add(plan.source->checkpoint());
+  if (plan.imatrix) hash.add_file(plan.imatrix->file().path());
   if (plan.calibration) {
     hash.add(plan.calibration->to_json().dump());
     if (plan.calibration->on_gpu) hash.add("gpu");

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "codecs/cast.h"
+#include "plan/imatrix.h"
 
 namespace bitpress {
 namespace {
@@ -79,8 +80,10 @@ void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
   stored_rows_ = inverse_order(layer.row_order());
   const size_t strip_step = stored_rows_.empty() ? tile_rows_of(layer) : kRowAlignment;
   const size_t strip_rows = job.fields[0].segments > 1 ? rows : round_up(cached_rows, strip_step);
-  if (job.action == Job::Action::Quantize && method_.importance != nullptr)
-    importance_ = method_.importance(*plan_.source, layer);
+  if (job.action == Job::Action::Quantize && method_.importance != nullptr) {
+    importance_ = plan_.imatrix ? plan_.imatrix->importance(layer.name) : std::vector<float>();
+    if (importance_.empty()) importance_ = method_.importance(*plan_.source, layer);
+  }
   if (job.action == Job::Action::Ternarize) measure_mean(job);
   dense_fields_ = dense_fields_of(layer);
   if (job.stack) {
