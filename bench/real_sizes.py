@@ -1,4 +1,4 @@
-"""Time, memory and loss on SmolLM2's three sizes, beside the peers and an older bitpress.
+"""Time, memory and loss on SmolLM2's three sizes, beside llm-compressor and an older bitpress.
 
 Each row's result is kept under build/, so rows can be added or redone one at a time. Run it on an
 idle machine: every tool gets all the cores, and the same calibration tokens.
@@ -6,7 +6,6 @@ idle machine: every tool gets all the cores, and the same calibration tokens.
 
 import argparse
 import json
-import os
 import resource
 import shutil
 import sys
@@ -29,7 +28,6 @@ Record = dict[str, Any]
 SAMPLES, CONTEXT = 8, 512
 JUDGED_TOKENS = {"135M": 8192, "360M": 4096, "1.7B": 2048}
 FOLDER = workspace.DATA / "real-sizes"
-THREADS = str(len(os.sched_getaffinity(0)))
 
 
 @dataclass(frozen=True)
@@ -104,32 +102,6 @@ def llm_compressor(setting: Setting) -> Record:
     return record | {"bytes": bytes_but_embedding(setting)}
 
 
-def q4_k_m(setting: Setting) -> Record:
-    """Both of llama.cpp's programs. The conversion to GGUF is not timed."""
-    from smollm2_gguf import from_gguf, to_gguf
-
-    programs = peers.find_llama_quantize().parent
-    folder = workspace.made_once(
-        f"smollm2-{setting.size}-gguf", lambda to: to_gguf(setting.source, to / "bf16.gguf")
-    )
-    source, imatrix, result = (folder / f"{name}.gguf" for name in ("bf16", "imatrix", "q4_k_m"))
-    measure: Command = [
-        *(programs / "llama-imatrix", "-m", source, "-f", calibration() / "text.txt"),
-        *("-o", imatrix, "-c", str(CONTEXT), "--chunks", str(SAMPLES), "-t", THREADS, "--no-ppl"),
-    ]
-    first = timed(measure, folder)
-    second = timed(
-        [programs / "llama-quantize", "--imatrix", imatrix, source, result, "Q4_K_M", THREADS],
-        folder,
-    )
-    return {
-        **{key: first[key] + second[key] for key in ("seconds", "cpu_seconds")},
-        "peak_mib": max(first["peak_mib"], second["peak_mib"]),
-        "imatrix": first,
-        "bytes": from_gguf(result, setting.source, setting.output),
-    }
-
-
 GPTQ = "--method gptq --group-size 32 DATA"
 RECOMMENDED = "--format compressed-tensors --asym --avg-bits 4.82 --method gptq --samples 10"
 ROWS: dict[str, Callable[[Setting], Record]] = {
@@ -140,7 +112,6 @@ ROWS: dict[str, Callable[[Setting], Record]] = {
     "gptq": partial(ours, f"{GPTQ} --memory 2GiB"),
     "recommended": partial(ours, RECOMMENDED),
     "llm-compressor": llm_compressor,
-    "q4_k_m": q4_k_m,
 }
 
 
@@ -174,7 +145,7 @@ def cells(name: str, record: Record) -> list[str]:
 
     losses = [record.get(kind) for kind in ("wikitext", "code")]
     return [
-        name + (f"; imatrix {record['imatrix']['seconds']:.0f} s" if "imatrix" in record else ""),
+        name,
         f"{record['bytes'] / 1e6:,.0f}",
         beside(record["seconds"], "estimated_seconds"),
         f"{record['cpu_seconds']:,.0f}",

@@ -1,23 +1,21 @@
-"""Takes SmolLM2 to GGUF for llama.cpp's tools, and their result back for `bitpress eval`."""
+"""Takes SmolLM2 to GGUF for llama.cpp's tools, with none of bitpress's code."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
 import gguf
 import torch
 from llama_gguf import llama_writer
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 
-def reorder_heads(name: str, weight: Any, config: dict[str, Any], *, back: bool) -> Any:
+def reorder_heads(name: str, weight: Any, config: dict[str, Any]) -> Any:
     """llama.cpp rotates neighbouring rows of a head, and transformers the head's two halves."""
     if not name.endswith(("q_proj.weight", "k_proj.weight")):
         return weight
     half = config["hidden_size"] // config["num_attention_heads"] // 2
-    parts = (half, 2) if back else (2, half)
-    return weight.reshape(-1, *parts, weight.shape[1]).transpose(1, 2).reshape(weight.shape)
+    return weight.reshape(-1, 2, half, weight.shape[1]).transpose(1, 2).reshape(weight.shape)
 
 
 def gguf_name(name: str, config: dict[str, Any]) -> str:
@@ -49,30 +47,9 @@ def to_gguf(source: Path, path: Path) -> None:
         if weight.ndim == 1:
             writer.add_tensor(gguf_name(name, config), weight.float().numpy())
             continue
-        bits = reorder_heads(name, weight, config, back=False).view(torch.uint16).numpy()
+        bits = reorder_heads(name, weight, config).view(torch.uint16).numpy()
         writer.add_tensor(gguf_name(name, config), bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-
-def from_gguf(path: Path, source: Path, folder: Path) -> int:
-    """Writes the file's weights as F16, with the source's embedding, as bitpress keeps it.
-
-    Returns the bytes of the file's other tensors.
-    """
-    config = json.loads((source / "config.json").read_text())
-    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    weights = load_file(source / "model.safetensors")
-    size = 0
-    for name in weights.keys() - {"model.embed_tokens.weight"}:
-        tensor = stored[gguf_name(name, config)]
-        values = torch.from_numpy(gguf.dequantize(tensor.data, tensor.tensor_type).copy())
-        weights[name] = reorder_heads(name, values, config, back=True).half()
-        size += int(tensor.n_bytes)
-    folder.mkdir(parents=True, exist_ok=True)
-    save_file(weights, folder / "model.safetensors")
-    for file in ("config.json", "tokenizer.json"):
-        shutil.copyfile(source / file, folder / file)
-    return size

@@ -162,7 +162,9 @@ def evaluate_each(
 ) -> list[Evaluation]:
     """The same for several models of one source, which is run only once."""
     keywords = gather(locals(), RunOptions)
-    model, *more = keywords.pop("models")
+    if isinstance(models, str) or not keywords.pop("models"):
+        raise UsageError("`models` must be a list of one model or more")
+    model, *more = models
     results = call("eval", model, keywords | {"more": more or None})
     return [from_json(Evaluation, result) for result in (results if more else [results])]
 

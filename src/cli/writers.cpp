@@ -26,7 +26,7 @@ struct Writer : Command {
 
 std::unique_ptr<Command> quantize_command() {
   auto command = std::make_unique<Writer<QuantizeOptions>>(
-      "quantize", "Write a low-bit or FP8 checkpoint", quantize);
+      "quantize", "Write a low-bit or FP8 checkpoint, or a GGUF file", quantize);
   QuantizeOptions& options = command->options;
   command->flags.insert(
       command->flags.end(),

@@ -264,6 +264,12 @@ void choose_gguf_types(const Request& request, Plan& plan) {
                     wanted.name, wanted.weights, matrix[0].layer.cols));
   }
   apply_patterns(request, matrices, plan);
+  const auto has_two_bits = [](const Job& job) {
+    return job.layer.scheme && job.layer.scheme->bits == 2;
+  };
+  if (!model.has_data && std::ranges::any_of(plan.jobs, has_two_bits))
+    plan.warnings.emplace_back(
+        "the 2-bit types lose much without data; add --method fast or gptq, or --imatrix");
   plan.metadata["general.file_type"] =
       (request.budget ? label_of_mix(matrices) : *request.preset).file_type;
 }

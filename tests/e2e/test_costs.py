@@ -37,6 +37,7 @@ def text(tmp_path):
         "quantize --method fast --avg-bits 4.5",
         f"quantize --method signround {TUNING}",
         f"quantize --method best {TUNING}",
+        "quantize --method gptq --format gguf --avg-bits 4.5",
         "sparsify --method sparsegpt",
     ],
 )
@@ -52,7 +53,8 @@ def test_the_least_memory_is_enough_and_gives_the_same_bytes(bitpress, wide, tex
     peak = measure.peak_mib(["env", f"XDG_CACHE_HOME={tmp_path / 'cache'}", *limited])
     assert 0.6 * least < peak <= least
     cold.run(*arguments, "-o", ample)
-    assert digests(tight)["model.safetensors"] == digests(ample)["model.safetensors"]
+    name = "model.gguf" if "gguf" in flags else "model.safetensors"
+    assert digests(tight)[name] == digests(ample)[name]
 
 
 def test_eval_in_the_least_memory(bitpress, wide, text, out):

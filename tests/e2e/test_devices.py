@@ -65,6 +65,8 @@ def test_a_model_writes_the_same_text(gpu, tiny_model, name):
         "quantize --method gptq --bits 3",
         "quantize --method signround --bits 3 --iters 8",
         "quantize --method best --avg-bits 3.5 --iters 4",
+        "quantize --method gptq --scheme Q3_K_M",
+        "quantize --method fast --format gguf --avg-bits 5.5",
         "sparsify --method wanda --pattern 2:4",
         "sparsify --method best --iters 4 --scheme W8A8",
     ],

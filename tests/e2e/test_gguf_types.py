@@ -163,3 +163,19 @@ def test_flags_that_do_not_suit_gguf_are_refused(bitpress, llama, tmp_path, flag
 def test_a_preset_implies_the_format(bitpress, llama, out):
     assert bitpress.quantize(llama, out, "--scheme", "q5_k_m")["format"] == "gguf"
     assert gguf.GGUFReader(out / "model.gguf").fields["general.file_type"].contents() == 17
+
+
+def test_two_bits_without_data_come_with_a_warning(bitpress, wide, tmp_path):
+    def warns(scheme: str) -> bool:
+        plan = bitpress.quantize(wide, tmp_path / "model.gguf", "--scheme", scheme, "--dry-run")
+        return any("--method fast" in warning for warning in plan["warnings"])
+
+    assert warns("IQ2_XS") and not warns("Q3_K_S")
+
+
+def test_a_later_pattern_wins(bitpress, wide, tmp_path):
+    types = '{"*": "Q4_K", "token_embd": "Q8_0"}'
+    bitpress.quantize(wide, tmp_path / "model.gguf", "--layer-config", types)
+    assert sorted(types_in(tmp_path / "model.gguf").values()) == 3 * ["F32"] + 8 * ["Q4_K"] + [
+        "Q8_0"
+    ]

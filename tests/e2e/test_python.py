@@ -51,6 +51,18 @@ def test_calls_give_what_the_program_does(bitpress, llama, out, tmp_path):
     assert package.sparsify(llama, tmp_path / "c", skip_slide=True, dry_run=True).tensors
 
 
+def test_the_calls_for_gguf(llama, tmp_path):
+    text = write_ids(tmp_path / "text.jsonl", random_windows(2, 16, vocabulary=256))
+    imatrix, files = tmp_path / "imatrix.gguf", [tmp_path / "a.gguf", tmp_path / "b.gguf"]
+    assert package.imatrix(llama, imatrix, calibration=text, context=16).format == "imatrix"
+    with pytest.warns(package.BitpressWarning, match="tokenizer"):
+        assert package.quantize(llama, files[0], imatrix=imatrix).method == "fast"
+        package.quantize(llama, files[1], scheme="Q8_0")
+    judge = {"against": llama, "text": text, "context": 16}
+    coarse, fine = package.evaluate_each(files, **judge)
+    assert coarse.kl_mean > fine.kl_mean == package.evaluate_each(files[1:], **judge)[0].kl_mean
+
+
 def test_errors_are_exceptions_and_warnings_are_warnings(llama, quantized, out):
     with pytest.raises(package.UsageError, match="2 to 8"):
         package.quantize(llama, out, bits=9)
