@@ -1,5 +1,6 @@
 #include "bitpress/compress.h"
 
+#include "api/inputs.h"
 #include "api/tally.h"
 #include "api/time_limit.h"
 #include "base/run.h"
@@ -51,15 +52,6 @@ void forbid_splits(WriteOptions& options, const fs::path& target) {
   options.max_shard_size = UINT64_MAX;
 }
 
-// An output may lie beside the source's files, such as a GGUF file's splits, but not be one of
-// them.
-void refuse_source_file(const Source& source, const fs::path& target) {
-  for (const File& shard : source.checkpoint().shards()) {
-    if (!shard.is_remote() && shard.is_at(target))
-      fail_file(target, "is part of the source, which is never written; name another output");
-  }
-}
-
 // It gets the options as the work has them, and may announce that work if some of it comes first.
 using Planner = std::function<Plan(const Source&, const WriteOptions&, WholeProgress&)>;
 
@@ -82,6 +74,10 @@ Summary write(const std::string& model, const std::string& component, const fs::
     refuse_source_file(*source, target);
 
     Plan plan = make_plan(*source, options, whole);
+    if (kind == Output::Kind::Folder && is_gguf_name(target) && plan.metadata.is_null())
+      plan.warnings.push_back(
+          target.string() +
+          " will be a folder of safetensors; only `quantize` writes GGUF, as with --scheme BF16");
     lay_out(plan, options.max_shard_size, model, target.string());
     Summary summary = summarize(plan, options.dry_run);
     summary.source = model;
@@ -176,11 +172,14 @@ Summary quantize(const std::string& model, const fs::path& output, const Quantiz
     }
     Plan plan = plan_request(source, request, model, output, run, &whole);
     if (!request.imatrix.empty()) use_imatrix(request.imatrix, plan);
+    if (plan.imatrix && plan.imatrix->file().is_at(output))
+      fail_file(output, "is the --imatrix, which is never written; name another output");
     return plan;
   };
   Summary summary = write(model, use_recipes ? request.recipe.component : options.component, output,
                           options, make_plan, kind);
   summary.chosen_flags = chosen_flags;
+  if (!request.imatrix.empty()) summary.calibration = "the imatrix " + request.imatrix.string();
   return summary;
 }
 

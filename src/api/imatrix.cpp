@@ -1,5 +1,6 @@
 #include "plan/imatrix.h"
 
+#include "api/inputs.h"
 #include "base/error.h"
 #include "base/forecast.h"
 #include "base/run.h"
@@ -87,6 +88,7 @@ Summary write_imatrix(const std::string& name, const fs::path& target, ImatrixOp
   Output output(target, name, options.overwrite, Output::Kind::GgufFile);
   const std::unique_ptr<Device> device = open_device(options);
   const std::unique_ptr<Source> source = open_source(name, options.component, options);
+  refuse_source_file(*source, target);
   const Model model(*source, *device);
   Rehearsal rehearsal(model, options, true);
   const CalibrationSet sample(rehearsal, settings, options);

@@ -55,7 +55,7 @@ void inspect_gguf(const Source& source, Inspection& result) {
   add_groups(groups, result);
   result.bits_per_weight = 8.0 * matrices.bytes / std::max<uint64_t>(matrices.parameters, 1);
   if (result.model_type.empty()) result.model_type = source.gguf()->architecture;
-  result.runtimes = where_gguf_loads(source.checkpoint().metadata());
+  result.runtimes = where_gguf_loads(source.checkpoint().metadata(), result.shards);
   if (const std::string fault = fault_of(source); !fault.empty()) {
     for (RuntimeSupport& runtime : result.runtimes)
       runtime = {runtime.name, false, kNotChecked, {}, kNotChecked};

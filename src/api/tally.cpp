@@ -122,7 +122,7 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   summary.budget = plan.budget;
   warn_of_growth(plan, summary);
   if (plan.format == &gguf_format()) {
-    summary.runtimes = where_gguf_loads(plan.metadata);
+    summary.runtimes = where_gguf_loads(plan.metadata, plan.files.size());
     return summary;
   }
   const std::vector<std::string> missing = missing_tensors(*plan.source);

@@ -137,6 +137,8 @@ class Fitter {
 
   std::string way_to_less(const Plan& smallest) const {
     if (request_.preset != nullptr) {
+      if (!request_.ignore.empty() || !request_.types.empty())
+        return "name fewer tensors in --ignore and --layer-config";
       return budget_.names_options ? "name narrower types in --options, down to IQ2_XXS"
                                    : "there is no narrower type for rows of these widths";
     }

@@ -23,7 +23,7 @@ NamedScheme parse_scheme(std::string_view name) {
   }
   fail_usage(
       "\"{}\" is not a scheme; use one like W4A16, W3G128, W4A16_ASYM, W8A8, FP8_DYNAMIC, "
-      "FP8_BLOCK or MXFP4A16, or with --format gguf Q4_K_M",
+      "FP8_BLOCK or MXFP4A16, or for a GGUF file from `quantize` Q4_K_M",
       name);
 }
 

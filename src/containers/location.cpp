@@ -94,7 +94,7 @@ Location or_gguf_within(Location folder) {
   std::map<std::string, std::string> models;  // by their first splits' names
   for (const std::string& name : folder.left_out) {
     if (is_gguf_name(name) && folder_of(name).empty() && !contains(lower(name), "mmproj") &&
-        !contains(lower(name), "imatrix"))
+        !lower(name).ends_with("imatrix.gguf") && !lower(name).starts_with("imatrix"))
       models.emplace(gguf_splits(name)[0], name);
   }
   if (models.empty()) return folder;

@@ -28,7 +28,8 @@ std::string read_header(const File& file) {
               "is a pickle file, which can run code when read; convert it to safetensors with "
               "transformers' save_pretrained()");
   }
-  if (start.starts_with("GGUF")) fail_foreign_format(file.path(), "GGUF");
+  if (start.starts_with("GGUF"))
+    fail_file(file.path(), "is a GGUF file; give it, or a link to it, a name that ends in .gguf");
   uint64_t length = 0;
   std::memcpy(&length, start.data(), sizeof length);
   if (start[8] == '{' && length > kMaxHeaderBytes) {

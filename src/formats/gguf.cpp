@@ -41,13 +41,16 @@ const Format& gguf_format() {
   return format;
 }
 
-std::vector<RuntimeSupport> where_gguf_loads(const Json& metadata) {
+std::vector<RuntimeSupport> where_gguf_loads(const Json& metadata, size_t files) {
   const Json& architecture = member(metadata, "general.architecture");
   const Json& tokenizer = member(metadata, "tokenizer.ggml.model");
   const bool has_tokenizer = tokenizer.is_string() && tokenizer != "none";
   RuntimeSupport ollama{"Ollama", true, "", {}, kTested};
   if (!has_tokenizer) {
     ollama = {ollama.name, false, "the file has no tokenizer"};
+  } else if (files > 1) {
+    ollama = {
+        ollama.name, false, "not checked in splits; -o NAME.gguf gives one file", {}, kNotChecked};
   } else if (architecture != "llama" || member(metadata, "llama.expert_count") > 0) {
     ollama = {ollama.name,
               false,
@@ -57,7 +60,9 @@ std::vector<RuntimeSupport> where_gguf_loads(const Json& metadata) {
   }
   return {{"llama.cpp",
            true,
-           has_tokenizer ? "" : "with token ids only, as it has no tokenizer",
+           !has_tokenizer ? "with token ids only, as it has no tokenizer"
+           : files > 1    ? "given the first of its splits"
+                          : "",
            {},
            kTested},
           ollama};

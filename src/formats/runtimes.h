@@ -22,6 +22,6 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
                            const Json& config, const Family& family);
 
 // The same for a GGUF file whose architecture is one that bitpress writes.
-std::vector<RuntimeSupport> where_gguf_loads(const Json& metadata);
+std::vector<RuntimeSupport> where_gguf_loads(const Json& metadata, size_t files);
 
 }  // namespace bitpress

@@ -44,6 +44,24 @@ float power(float x, int quarters) {
   return quarters < 0 ? 1 / result : result;
 }
 
+// The last norm's gain scales the head's inputs. And the head's largest columns meet inputs that
+// are huge for every token.
+std::vector<float> guess_for_head(const Source& source, const Weight& head) {
+  std::vector<float> importance = column_sizes(source, head.module(), head.cols, false);
+  importance.resize(head.cols, 1);
+  const Weight* embedding = source.token_embedding();
+  const DecoderStyle& style = source.family().style;
+  const std::string module = embedding != nullptr ? embedding->module() : "";
+  const Weight* norm =
+      source.find(module.substr(0, module.rfind('.') + 1) + style.final_norm + ".weight");
+  const bool has_gains = norm != nullptr && norm->shape == Shape{head.cols};
+  const std::vector<float> gains =
+      has_gains ? read_floats(as_tensor(*norm)) : std::vector<float>(head.cols, 1);
+  const float offset = has_gains && source.family().offset_norms ? 1 : 0;
+  for (size_t k = 0; k < head.cols; ++k) importance[k] *= (gains[k] + offset) * (gains[k] + offset);
+  return importance;
+}
+
 // Guesses each input's energy. It grows about as the gain of the norm before the layer does. And
 // training leaves the strongest inputs small weights in v_proj and up_proj, and large ones in
 // gate_proj. The powers were fitted to SmolLM2's activations.
@@ -51,6 +69,10 @@ std::vector<float> guess_importance(const Source& source, const Layer& layer) {
   const std::string module = layer.module();
   if (!layer.transposed && is_conv1d(module, source.family()))
     return {};  // groups run along outputs
+  const Weight* head = source.head() != nullptr ? source.head() : source.tied_embedding();
+  if (head != nullptr && head->name == layer.name && layer.scheme &&
+      layer.scheme->blocks != nullptr)
+    return guess_for_head(source, *head);
   std::vector<float> importance(layer.cols, 1);
   const Readers readers = readers_beside(module, source.family());
   const std::vector<float> values = column_sizes(source, readers.values, layer.cols, true);

@@ -29,6 +29,25 @@ void sweep_rows(Device& device, const kernels::SweepPanel& all, size_t first, si
   sweep_rows(device, earlier, first, panel_rows, settle);
 }
 
+// What is added to each input's energy: shares of its own, and of the typical one.
+struct Damping {
+  float own, typical;
+};
+
+// Far more than the usual 1%, which fits the calibration text better and other text worse. The
+// fewer the tokens, the less they tell about directions in which they happen to be weak.
+Damping usual_damping(size_t inputs, size_t tokens) {
+  const auto beside_tokens = [&](float count) { return count / (tokens + count); };
+  return {1e-3F, 0.3F + 0.4F * beside_tokens(4096) + 0.25F * beside_tokens(inputs)};
+}
+
+// Chance correlations grow with the inputs for each token. Most of this damping goes by each
+// input's own energy, which leaves the search in small groups the inputs' importance to work with.
+Damping damping_for_runs(size_t inputs, size_t tokens) {
+  const float thinness = std::min(static_cast<float>(inputs) / tokens, 3.0F);
+  return {1.6F * thinness, 0.3F + 0.4F * thinness};
+}
+
 std::vector<int32_t> runs_by_energy(const std::vector<float>& energies, const Layer& layer) {
   constexpr size_t kCols = ColumnRun::kCols;
   const auto column = [&](size_t stored) {
@@ -71,20 +90,18 @@ std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, 
   const Tensor gram = std::exchange(statistics.gram, {});
   const std::vector<float> energies = device.to_host(diagonal_of(gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
+  const bool in_runs = layer.scheme && layer.scheme->codec->settle != nullptr;
   Hessian hessian(
       device,
-      layer.scheme && layer.scheme->codec->settle != nullptr
+      in_runs
           ? runs_by_energy(energies, layer)
           : rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())),
       statistics.tokens);
-
-  // Far more than the usual 1%, which fits the calibration text better and other text worse. The
-  // fewer the tokens, the less they tell about directions in which they happen to be weak.
-  const auto beside_tokens = [&](float count) { return count / (statistics.tokens + count); };
-  const float least = 0.3F + 0.4F * beside_tokens(4096) + 0.25F * beside_tokens(energies.size());
+  const Damping damping = in_runs ? damping_for_runs(energies.size(), statistics.tokens)
+                                  : usual_damping(energies.size(), statistics.tokens);
   for (const float more : {1.0F, 10.0F, 100.0F}) {
-    hessian.factor_ = damped_factor(device, gram, hessian.columns_, 1 + 1e-3F * more,
-                                    least * more * typical(energies));
+    hessian.factor_ = damped_factor(device, gram, hessian.columns_, 1 + damping.own * more,
+                                    damping.typical * more * typical(energies));
     if (hessian.factor_) return hessian;
   }
   return {};

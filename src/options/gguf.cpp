@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "codecs/block_types.h"
-#include "methods/methods.h"
 #include "options/options.h"
 #include "plan/gguf_types.h"
 
@@ -71,10 +70,11 @@ void add_tensor_types(const Json& types, Request& request) {
   if (!types.is_object() || !std::ranges::all_of(types, &Json::is_string))
     fail_usage(R"(for GGUF, --layer-config gives types by pattern, as in {{"attn_v": "Q8_0"}})");
   for (const auto& item : types.items()) {
-    const Pattern checked("--layer-config", item.key());
-    request.recipe.rules.push_back(
-        {.key = item.key(),
-         .scheme = scheme_of_type(item.value().get<std::string>(), "--layer-config")});
+    const std::string name = item.value().get<std::string>();
+    const std::optional<DType> dtype = parse_float_name(lower(trim(name)));
+    request.types.emplace_back(Pattern("--layer-config", item.key()),
+                               dtype ? find_ggml_type(&GgmlType::dtype, dtype)
+                                     : scheme_of_type(name, "--layer-config").blocks->stored);
   }
 }
 
@@ -89,16 +89,18 @@ void read_gguf_options(const QuantizeOptions& options, Request& request) {
   refuse_other_formats_flags(options);
   request.format = &format_named("gguf");
   request.preset = &preset_named(options.scheme);
-  if (request.method->scheme_fault != nullptr) {
-    const std::string fault = request.method->scheme_fault(all_block_types()[0].scheme());
-    if (!fault.empty()) fail_usage("{}", fault);
+  const BlockType* usual = find_block_type(request.preset->rest);
+  if (usual == nullptr && (request.calibration || !request.imatrix.empty()))
+    fail_usage("{} rounds too little to need data; leave out --method, --time and --imatrix",
+               request.preset->name);
+  if (usual != nullptr && request.method->scheme_fault != nullptr) {
+    if (const std::string fault = request.method->scheme_fault(usual->scheme()); !fault.empty())
+      fail_usage("{}", fault);
   }
   request.budget = read_limit(options);
   if (request.budget) add_gguf_options(options, *request.budget);
   if (!options.layer_config.empty())
     add_tensor_types(parse_layer_config(options.layer_config), request);
-  if (!request.budget && request.calibration && find_block_type(request.preset->rest) == nullptr)
-    fail_usage("{} rounds too little to need data; leave out --method and --time", options.scheme);
 }
 
 }  // namespace bitpress

@@ -152,18 +152,22 @@ const GgmlType& fitting_type(const GgmlType& type, const std::string& kind, size
   return type_named(type.name == "Q4_K" ? "Q5_0" : type.name == "Q5_K" ? "Q5_1" : "Q4_0");
 }
 
-bool matches_matrix(const Pattern& pattern, GgufMatrix matrix) {
-  return pattern.matches(matrix[0].tensor) || std::ranges::any_of(matrix, [&](const Job& job) {
-           return pattern.matches(job.layer.name) || pattern.matches(job.source.weight->name);
-         });
+bool has_tied_head(const Plan& plan) {
+  return std::ranges::count(plan.jobs, "output.weight", &Job::tensor) == 0;
 }
 
 // Those of `matrices` that the pattern names. One that names no tensor at all is a usage error.
 std::vector<GgufMatrix> named_by(const Pattern& pattern, std::vector<GgufMatrix> matrices,
-                                 Plan& plan) {
-  if (std::ranges::none_of(plan.jobs, [&](Job& job) { return matches_matrix(pattern, {&job, 1}); }))
-    fail_unmatched(pattern);
-  std::erase_if(matrices, [&](GgufMatrix matrix) { return !matches_matrix(pattern, matrix); });
+                                 const Plan& plan) {
+  const bool names_head = has_tied_head(plan) &&
+                          (pattern.matches("output.weight") || pattern.matches("lm_head.weight"));
+  const auto matches = [&](const Job& job) {
+    return pattern.matches(job.tensor) || pattern.matches(job.layer.name) ||
+           pattern.matches(job.source.weight->name) ||
+           (names_head && job.tensor == "token_embd.weight");
+  };
+  if (std::ranges::none_of(plan.jobs, matches)) fail_unmatched(pattern);
+  std::erase_if(matrices, [&](GgufMatrix matrix) { return std::ranges::none_of(matrix, matches); });
   return matrices;
 }
 
@@ -171,27 +175,21 @@ const GgmlType& own_type(GgufMatrix matrix) {
   return *find_ggml_type(&GgmlType::dtype, matrix[0].source.weight->dtype);
 }
 
-// A matrix that the user has named gets a reason, which keeps a budget away from it.
-void apply_patterns(const Request& request, const std::vector<GgufMatrix>& matrices, Plan& plan) {
-  const auto pin = [](GgufMatrix matrix, const GgmlType& type, const Pattern& pattern) {
-    if (matrix[0].layer.cols % type.weights != 0) {
-      fail_usage(
-          "{} asks for {}, whose blocks of {} do not divide the {} columns of {}; name a type "
-          "with blocks of 32, such as Q8_0, or use --ignore",
-          pattern.label(), type.name, type.weights, matrix[0].layer.cols, matrix[0].tensor);
+// Each matrix's type by the user's patterns, by its first job. Such a matrix gets a reason, which
+// keeps a budget away from it.
+std::map<const Job*, const GgmlType*> named_types(const Request& request,
+                                                  const std::vector<GgufMatrix>& matrices,
+                                                  const Plan& plan) {
+  std::map<const Job*, const GgmlType*> types;
+  const auto add = [&](const Pattern& pattern, const GgmlType* type) {
+    for (const GgufMatrix matrix : named_by(pattern, matrices, plan)) {
+      types[matrix.data()] = type != nullptr ? type : &own_type(matrix);
+      for (Job& job : matrix) job.reason = pattern.label();
     }
-    set_gguf_type(matrix, type);
-    for (Job& job : matrix) job.reason = pattern.label();
   };
-  for (const Rule& rule : request.recipe.rules) {
-    const Pattern pattern("--layer-config", rule.key);
-    for (const GgufMatrix matrix : named_by(pattern, matrices, plan))
-      pin(matrix, *rule.scheme.value().blocks->stored, pattern);
-  }
-  for (const Pattern& pattern : request.ignore) {
-    for (const GgufMatrix matrix : named_by(pattern, matrices, plan))
-      pin(matrix, own_type(matrix), pattern);
-  }
+  for (const auto& [pattern, type] : request.types) add(pattern, type);
+  for (const Pattern& pattern : request.ignore) add(pattern, nullptr);
+  return types;
 }
 
 // A mix has no name in llama.cpp, so it goes by the first preset made mostly of its commonest type.
@@ -239,7 +237,8 @@ void set_gguf_type(GgufMatrix matrix, const GgmlType& type) {
 
 void choose_gguf_types(const Request& request, Plan& plan) {
   const std::vector<GgufMatrix> matrices = gguf_matrices(plan);
-  const bool is_tied = std::ranges::count(plan.jobs, "output.weight", &Job::tensor) == 0;
+  const auto named = named_types(request, matrices, plan);
+  const bool is_tied = has_tied_head(plan);
   const size_t values = std::ranges::count_if(
       matrices, [&](GgufMatrix matrix) { return kind_of(matrix[0].tensor, is_tied) == "attn_v"; });
   const Place model = place_in_model(request, plan);
@@ -253,17 +252,20 @@ void choose_gguf_types(const Request& request, Plan& plan) {
       place.index = values_seen++;
       place.count = values;
     }
-    const GgmlType& wanted = preset_type(*request.preset, kind, place);
+    const auto by_name = named.find(matrix.data());
+    const GgmlType& wanted =
+        by_name != named.end() ? *by_name->second : preset_type(*request.preset, kind, place);
     const GgmlType& type = fitting_type(wanted, kind, matrix[0].layer.cols);
     set_gguf_type(matrix, type);
-    if (const auto chosen = request.mix.find(matrix[0].layer.name); chosen != request.mix.end())
-      set_gguf_type(matrix, chosen->second ? *chosen->second->blocks->stored : own_type(matrix));
-    if (&type == &wanted || (request.budget && !type.dtype)) continue;
+    if (const auto mixed = request.mix.find(matrix[0].layer.name); mixed != request.mix.end()) {
+      set_gguf_type(matrix, mixed->second ? *mixed->second->blocks->stored : own_type(matrix));
+      continue;
+    }
+    if (&type == &wanted) continue;
     plan.count_fallback(
         fmt::format("{} in place of {}, whose blocks of {} do not divide {} columns", type.name,
                     wanted.name, wanted.weights, matrix[0].layer.cols));
   }
-  apply_patterns(request, matrices, plan);
   const auto has_two_bits = [](const Job& job) {
     return job.layer.scheme && job.layer.scheme->bits == 2;
   };

@@ -112,9 +112,11 @@ Imatrix::Imatrix(const fs::path& path, const Source& source) : file_(path, File:
   for (const auto& entry : all) theirs.emplace_back(entry.first);
   for (const ImatrixEntry& entry : entries) ours.emplace_back(entry.name);
   // One block more may be that for multi-token prediction.
-  if (rows_.empty() || count_imatrix_blocks(theirs) > count_imatrix_blocks(ours) + 1) {
+  const size_t blocks = count_imatrix_blocks(theirs);
+  if (const size_t own = count_imatrix_blocks(ours);
+      rows_.empty() || blocks < own || blocks > own + 1) {
     fail_file(path, "is for another model, of {}; use an imatrix that was made for this one",
-              count_of(count_imatrix_blocks(theirs), "block"));
+              count_of(blocks, "block"));
   }
 }
 

@@ -131,9 +131,12 @@ Json metadata_of(const Source& source, const GgufModel& model) {
                 {"general.type", "model"},
                 {"general.name", checkpoint.location().name},
                 {"general.quantization_version", 2U}};
-  if (checkpoint.is_gguf()) {  // its name, its licence and the like
+  if (checkpoint.is_gguf()) {  // its name, its licence, its sampling settings and the like
     for (const auto& [key, value] : checkpoint.metadata().get_ref<const Json::object_t&>()) {
-      if (key.starts_with("general.") && value.is_string()) metadata[key] = value;
+      const bool is_of_file = key == "general.alignment" || key == "general.quantization_version";
+      if (key.starts_with("general.") && !is_of_file &&
+          (value.is_string() || !metadata.contains(key)))
+        metadata[key] = value;
     }
   }
   for (const auto& item : model.keys.items())

@@ -62,7 +62,8 @@ struct Request {
 
   // From the flags.
   std::optional<NamedScheme> scheme;
-  const GgufPreset* preset = nullptr;  // set for GGUF, and only then
+  const GgufPreset* preset = nullptr;                      // set for GGUF, and only then
+  std::vector<std::pair<Pattern, const GgmlType*>> types;  // its --layer-config
   std::filesystem::path imatrix;
   std::optional<int> bits;
   std::optional<int> group_size;

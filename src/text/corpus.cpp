@@ -193,8 +193,9 @@ std::vector<int32_t> read_corpus(const fs::path& file, const fs::path& tokenizer
   if (starts_as_gguf(tokenizer_file)) {  // a template beside it may be another model's
     render_chat = [](const auto& /*record*/) -> std::string {
       fail(
-          "the record is a conversation, and a GGUF file's chat template is not run; name the "
-          "model's folder too, or render `messages` into a `text` field");
+          "the record is a conversation, and a GGUF file's chat template is not run; start from "
+          "the "
+          "model's folder (for eval, as --against), or render `messages` into a `text` field");
     };
   }
   CorpusBuilder builder(tokenizer_file, vocabulary, most, window);

@@ -158,12 +158,14 @@ def test_an_imatrix_serves_other_formats(bitpress, source, text, data, tmp_path)
     assert losses[1] < 0.8 * losses[0]
 
 
-def older_imatrix(name: str, sums: list[float]) -> bytes:
-    head = struct.pack("<ii", 1, len(name)) + name.encode()
-    return head + struct.pack(f"<ii{len(sums)}f", 1, len(sums), *sums)
+def older_imatrix(leaf: str, sums: list[float], blocks: int = 2) -> bytes:
+    names = [f"blk.{block}.{leaf}.weight".encode() for block in range(blocks)]
+    numbers = struct.pack(f"<ii{len(sums)}f", 1, len(sums), *sums)
+    entries = (struct.pack("<i", len(name)) + name + numbers for name in names)
+    return struct.pack("<i", blocks) + b"".join(entries)
 
 
-UP = "blk.0.ffn_up.weight"
+UP = "ffn_up"
 
 
 @pytest.mark.parametrize(
@@ -174,9 +176,11 @@ UP = "blk.0.ffn_up.weight"
         (older_imatrix(UP, [1.0] * 256)[:-5], "cut short"),
         (older_imatrix(UP, [1.0] * 128), "has 128 sums, but this model needs 256"),
         (older_imatrix(UP, [float("nan")] * 256), "not finite"),
-        (older_imatrix("blk.0.ssm_out.weight", [1.0] * 256), "for another model"),
+        (older_imatrix("ssm_out", [1.0] * 256), "for another model"),
+        (older_imatrix(UP, [1.0] * 256, blocks=1), "for another model, of 1 block"),
+        (older_imatrix(UP, [1.0] * 256, blocks=4), "for another model, of 4 blocks"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_imatrix_is_refused(bitpress, source, tmp_path, content, words):
     (tmp_path / "bad.dat").write_bytes(content)
@@ -187,7 +191,8 @@ def test_a_bad_imatrix_is_refused(bitpress, source, tmp_path, content, words):
 def test_layers_that_an_imatrix_lacks_are_counted(bitpress, source, tmp_path):
     (tmp_path / "one.dat").write_bytes(older_imatrix(UP, [1.0] * 256))
     summary = bitpress.quantize(source, tmp_path / "model.gguf", "--imatrix", tmp_path / "one.dat")
-    assert [entry["count"] for entry in summary["fallbacks"]] == [14]
+    assert [entry["count"] for entry in summary["fallbacks"]] == [13]
+    assert summary["calibration"].endswith("one.dat")
 
 
 @pytest.mark.parametrize("flags", [("--method", "gptq"), ("--samples", 4), ("--time", "1m")])
@@ -244,3 +249,22 @@ def test_a_size_that_is_too_small_names_the_least(bitpress, source, tmp_path):
     least = message.split("--size ")[1].split(",")[0]
     bitpress.quantize(source, tmp_path / "model.gguf", "--size", least)
     assert set(types_in(tmp_path / "model.gguf").values()) == {"F32", "IQ2_XXS"}
+
+
+def test_no_output_replaces_an_input(bitpress, source, data, tmp_path):
+    model, imatrix = tmp_path / "folder" / "model.gguf", tmp_path / "imatrix.gguf"
+    bitpress.quantize(source, model.parent, "--scheme", "Q8_0")
+    bitpress.run("imatrix", source, "-o", imatrix, *data)
+    before = model.read_bytes(), imatrix.read_bytes()
+    for command in (
+        ("imatrix", model.parent, "-o", model, *data),
+        ("quantize", source, "-o", imatrix, "--imatrix", imatrix),
+    ):
+        assert "never written" in bitpress.error(*command, "--overwrite")
+    assert (model.read_bytes(), imatrix.read_bytes()) == before
+
+
+def test_splits_are_not_said_to_load_in_ollama(bitpress, source, out):
+    summary = bitpress.quantize(source, out, "--format", "gguf", "--max-shard-size", "200kB")
+    for runtimes in (summary["runtimes"], bitpress.json("inspect", out)["runtimes"]):
+        assert [runtime["basis"] for runtime in runtimes] == ["tested", "not checked"]

@@ -146,12 +146,11 @@ def test_patterns_take_either_kind_of_name(bitpress, wide, tmp_path):
     [
         (("--bits", 4), "no use for --bits; name a --scheme"),
         (("--scheme", "W4A16"), "not a scheme of GGUF; use Q4_K_M"),
-        (("--method", "signround"), "use --method gptq"),
+        (("--method", "signround"), "cannot tune Q4_K; use --method gptq"),
         (("--scheme", "BF16", "--method", "gptq"), "too little to need data"),
         (("--size", "1MB", "--scheme", "Q4_K_M"), "leave out --scheme"),
         (("--size", "1MB", "--options", "Q4_K_M"), "no GGUF type that bitpress writes; use Q4_0"),
         (with_up_as("IQ1_S"), "no GGUF type that bitpress writes"),
-        (with_up_as("Q4_K"), "do not divide the 128 columns of blk.0.ffn_up.weight"),
         (("--layer-config", '{"ffn_up": {"bits": 8}}'), "gives types by pattern"),
         (("--ignore", "ffn_upp"), "--ignore ffn_upp"),
     ],
@@ -179,3 +178,28 @@ def test_a_later_pattern_wins(bitpress, wide, tmp_path):
     assert sorted(types_in(tmp_path / "model.gguf").values()) == 3 * ["F32"] + 8 * ["Q4_K"] + [
         "Q8_0"
     ]
+
+
+def test_a_named_type_may_be_plain_and_falls_back_like_a_presets(bitpress, tmp_path):
+    source = synthetic.write_checkpoint(tmp_path / "tied", synthetic.llama(tied=True))
+    flags = ("--layer-config", '{"*": "Q4_K", "output": "f16"}')
+    summary = bitpress.quantize(source, tmp_path / "model.gguf", *flags)
+    types = types_in(tmp_path / "model.gguf")
+    named = ("token_embd", "blk.0.attn_v", "blk.0.ffn_down")
+    assert [types[f"{name}.weight"] for name in named] == ["F16", "Q5_0", "Q4_K"]
+    assert [fallback["count"] for fallback in summary["fallbacks"]] == [12]
+
+
+def test_a_ggufs_own_description_is_carried_over(bitpress, llama, tmp_path):
+    bitpress.quantize(llama, tmp_path / "plain.gguf", "--scheme", "BF16")
+    settings = ("general.sampling.temp=float:0.5", "general.base_model.count=int:1")
+    flags = [word for setting in settings for word in ("--override-kv", setting)]
+    run_llama("llama-quantize", *flags, tmp_path / "plain.gguf", tmp_path / "more.gguf", "Q8_0", 1)
+    bitpress.quantize(tmp_path / "more.gguf", tmp_path / "small.gguf")
+    fields = gguf.GGUFReader(tmp_path / "small.gguf").fields
+    keys = ("sampling.temp", "base_model.count", "file_type")
+    assert [fields[f"general.{key}"].contents() for key in keys] == [0.5, 1, 15]
+
+
+def test_a_folder_named_like_a_gguf_file_comes_with_a_warning(bitpress, llama, tmp_path):
+    assert "only `quantize`" in bitpress.dequantize(llama, tmp_path / "x.gguf")["warnings"][0]
