@@ -67,28 +67,44 @@ def peers_imatrix() -> tuple[Path, Record]:
     return folder / "imatrix.gguf", json.loads((folder / "cost.json").read_text())
 
 
-def make_peers(preset: str, output: Path, *, with_imatrix: bool) -> Record:
-    imatrix, first = peers_imatrix() if with_imatrix else (None, {"cpu_seconds": 0, "peak_mib": 0})
-    flags: Command = ["--imatrix", imatrix] if imatrix else []
-    second = timed(
-        [program("llama-quantize"), *flags, bf16_gguf(), output, preset, "1"], bf16_gguf().parent
-    )
+def in_turn(*costs: Record) -> Record:
     return {
-        "cpu_seconds": first["cpu_seconds"] + second["cpu_seconds"],
-        "peak_mib": max(first["peak_mib"], second["peak_mib"]),
+        "cpu_seconds": sum(cost["cpu_seconds"] for cost in costs),
+        "peak_mib": max(cost["peak_mib"] for cost in costs),
     }
 
 
+def make_peers(preset: str, output: Path, *, with_imatrix: bool) -> Record:
+    def quantize(*flags: str | Path) -> Record:
+        command: Command = [program("llama-quantize"), *flags, bf16_gguf(), output, preset, "1"]
+        return timed(command, bf16_gguf().parent)
+
+    if not with_imatrix:
+        return in_turn(quantize())
+    imatrix, cost = peers_imatrix()
+    return in_turn(cost, quantize("--imatrix", imatrix))
+
+
 def make_ours(method: str, preset: str, output: Path) -> Record:
-    data = f"--calibration {calibration() / 'ids.jsonl'} --samples {SAMPLES} --context {CONTEXT}"
-    flags = f"--method {method} --scheme {preset}"
-    if method == "size":
-        flags = f"--method gptq --size {file_of(f'peer-{preset}').stat().st_size}"
-    if method != "search":
-        flags += f" {data}"
-    command: Command = [workspace.BITPRESS, "quantize", source(), "-o", output, "--overwrite"]
-    cost = timed([*command, *flags.split(), "--threads", "1", "--quiet"], source())
-    return {key: cost[key] for key in ("cpu_seconds", "peak_mib")}
+    def quantize(flags: str, cache: Path = FOLDER) -> Record:
+        if method != "search":
+            flags += f" --calibration {calibration() / 'ids.jsonl'}"
+            flags += f" --samples {SAMPLES} --context {CONTEXT}"
+        command: Command = [
+            *("env", f"XDG_CACHE_HOME={cache}", workspace.BITPRESS, "quantize", source()),
+            *("-o", output, "--overwrite", "--threads", "1", "--quiet", *flags.split()),
+        ]
+        return timed(command, source())
+
+    if method != "size":
+        return in_turn(quantize(f"--method {method} --scheme {preset}"))
+    flags = f"--method gptq --size {file_of(f'peer-{preset}').stat().st_size}"
+    # Like the imatrix, the layers' sensitivity is measured once and counts for each row.
+    cache = workspace.made_once(
+        "smollm2-1.7B-sensitivity",
+        lambda to: (to / "cost.json").write_text(json.dumps(quantize(f"{flags} --dry-run", to))),
+    )
+    return in_turn(json.loads((cache / "cost.json").read_text()), quantize(flags, cache))
 
 
 def make(name: str, output: Path) -> Record:
