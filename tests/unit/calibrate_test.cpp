@@ -44,7 +44,7 @@ TEST_P(Cholesky, HessianDampsAMatrixThatIsSlightlyIndefinite) {
   const auto works = [&](float link) {
     InputStatistics site{.tokens = 1 << 20,
                          .gram = device->from_host(std::vector<float>{1, link, link, 1}, 2)};
-    return Hessian::of(*device, site, Hessian::Order::ByEnergy).has_value();
+    return Hessian::of(*device, site, Hessian::Order::ByEnergy, {}).has_value();
   };
   EXPECT_TRUE(works(2));
   EXPECT_FALSE(works(100));
