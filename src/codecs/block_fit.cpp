@@ -74,7 +74,8 @@ void weigh_errors(const float* weights, const float* importance, size_t cols, Ef
   VF squares = splat(0x1p-80F);
   for (size_t k = 0; k < cols; ++k)
     squares += load(weights + k * kLanes) * load(weights + k * kLanes);
-  const VF per_square = splat((effort == Effort::Thorough ? 0.025F : 0.05F) * cols) / squares;
+  const float rate = effort == Effort::Plain ? 0 : effort == Effort::Search ? 0.05F : 0.025F;
+  const VF per_square = splat(rate * cols) / squares;
   for (size_t k = 0; k < cols; ++k) {
     const VF excess = load(weights + k * kLanes) * load(weights + k * kLanes) * per_square;
     store(splat(importance[k]) * (splat(1) + excess * excess), costs + k * kLanes);

@@ -110,7 +110,7 @@ class BlockSearch {
     // Among F16's subnormals, the nearest could be too small by half.
     const auto held = [](VF value) HWY_ATTR {
       const VF rounded = nearest_f16(value);
-      return select(magnitude(rounded) < magnitude(value) * splat(0.99F),
+      return select(magnitude(rounded) < magnitude(value) * splat(0.99F) - splat(0x1p-34F),
                     rounded + hn::CopySign(splat(0x1p-24F), value), rounded);
     };
     return {held(largest.scale / splat(steps.gain * furthest + steps.bias)),

@@ -106,9 +106,11 @@ TEST(Blocks, NoRowIsFurtherFromItsWeightsThanItsBitsAllow) {
           errors += std::pow(values[k] - weights[k], 2);
           squares += std::pow(weights[k], 2);
         }
-        // Normal numbers lose at least 4^-bits. A codebook has no entry for the odd rows.
+        // Normal numbers lose at least 4^-bits. A codebook has no entry for the odd rows, and no
+        // zero: with the outlier at 43, each of 31 neighbours is at 8.
         const bool is_odd = r == 1 || r == 2;
-        const double share = is_odd && type.codebook ? 0.6 : 9 * std::pow(4, -type.bits());
+        const double share =
+            is_odd && type.codebook ? 31 * std::pow(8.1 / 43, 2) : 9 * std::pow(4, -type.bits());
         EXPECT_LE(errors, share * squares + 1e-30) << "row " << r;
       }
     }
