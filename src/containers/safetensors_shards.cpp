@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -33,20 +34,19 @@ std::vector<Shard> fill_shards(std::span<OutputTensor> tensors, uint64_t max_sha
   return shards;
 }
 
-// Sorts each shard by name, and gives the tensors of all in that order.
-std::vector<OutputTensor> sort_by_name(std::vector<Shard>& shards, size_t count) {
-  std::vector<OutputTensor> all;
-  all.reserve(count);
-  for (Shard& shard : shards) {
-    std::ranges::sort(shard, {}, name_of);
-    const auto added = all.insert(all.end(), shard.begin(), shard.end());
-    std::ranges::inplace_merge(all, added, {}, name_of);
-  }
-  if (const auto twice = std::ranges::adjacent_find(all, {}, name_of); twice != all.end()) {
-    fail_tensor({}, twice->spec->name,
+// A tensor's place among all. A large MoE has so many that copies would raise the peak of memory.
+using Places = std::vector<uint32_t>;
+
+Places by_name(std::span<const OutputTensor> tensors) {
+  const auto name = [&](uint32_t place) { return name_of(tensors[place]); };
+  Places places(tensors.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::sort(places, {}, name);
+  if (const auto twice = std::ranges::adjacent_find(places, {}, name); twice != places.end()) {
+    fail_tensor({}, tensors[*twice].spec->name,
                 "would be written twice; keep the layer that it belongs to with --ignore");
   }
-  return all;
+  return places;
 }
 
 std::string header_of(const Shard& tensors) {
@@ -73,6 +73,7 @@ std::string header_of(const Shard& tensors) {
 
 // Wider types come first, as in the reference writer, which keeps every tensor aligned.
 OutputFile place_tensors(Shard& shard, size_t index, std::string name) {
+  std::ranges::sort(shard, {}, name_of);
   std::ranges::stable_sort(shard, std::greater(),
                            [](const OutputTensor& tensor) { return tensor.spec->dtype; });
   OutputFile file{.name = std::move(name), .head = header_of(shard)};
@@ -85,7 +86,8 @@ OutputFile place_tensors(Shard& shard, size_t index, std::string name) {
 }
 
 // Written directly: as a tree, a large MoE's would take hundreds of megabytes.
-std::string index_text(const Shard& tensors, std::span<const OutputFile> files) {
+std::string index_text(const Shard& tensors, const Places& order,
+                       std::span<const OutputFile> files) {
   std::vector<std::string> names;
   uint64_t tensor_bytes = 0;
   for (const OutputFile& file : files) {
@@ -98,10 +100,10 @@ std::string index_text(const Shard& tensors, std::span<const OutputFile> files) 
   std::string text = fmt::format(
       "{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{", tensor_bytes);
   text.reserve(size);
-  for (const OutputTensor& tensor : tensors) {
-    fmt::format_to(std::back_inserter(text), "{}\n    {}: \"{}\"",
-                   &tensor == tensors.data() ? "" : ",", Json(tensor.spec->name).dump(),
-                   names[tensor.position->file]);
+  for (const uint32_t place : order) {
+    const OutputTensor& tensor = tensors[place];
+    fmt::format_to(std::back_inserter(text), "{}\n    {}: \"{}\"", place == order[0] ? "" : ",",
+                   Json(tensor.spec->name).dump(), names[tensor.position->file]);
   }
   text += "\n  }\n}";
   return text;
@@ -112,14 +114,15 @@ std::string index_text(const Shard& tensors, std::span<const OutputFile> files) 
 std::vector<OutputFile> lay_out_safetensors(std::span<OutputTensor> tensors,
                                             const std::string& stem, uint64_t max_shard_size) {
   std::vector<Shard> shards = fill_shards(tensors, max_shard_size);
-  std::vector<OutputTensor> by_name = sort_by_name(shards, tensors.size());
-  if (shards.size() == 1) return {place_tensors(shards[0], 0, stem + ".safetensors")};
   std::vector<OutputFile> files;
   for (size_t i = 0; i < shards.size(); ++i) {
-    files.push_back(place_tensors(
-        shards[i], i, fmt::format("{}-{:05}-of-{:05}.safetensors", stem, i + 1, shards.size())));
+    const std::string number =
+        shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
+    files.push_back(place_tensors(shards[i], i, stem + number + ".safetensors"));
   }
-  std::string index = index_text(by_name, files);
+  const Places order = by_name(tensors);
+  if (shards.size() == 1) return files;
+  std::string index = index_text(tensors, order, files);
   files.push_back({stem + ".safetensors.index.json", index.size(), std::move(index)});
   return files;
 }

@@ -190,6 +190,7 @@ std::vector<Layer> find_gptq_layers(const Stored& stored, const Recipe& recipe, 
                       rows,
                       cols,
                       false,
+                      ValueChange::None,
                       scheme,
                       awq ? awq_layout() : gptq_layout(zeros, indexed)});
   }

@@ -35,12 +35,12 @@ std::vector<uint32_t> inverse_order(std::span<const uint32_t> order);
 struct Layer : TensorSpec {
   size_t rows = 0;
   size_t cols = 0;
-  bool transposed = false;       // the matrix is the tensor's transpose, not its rows
+  bool transposed = false;  // the matrix is the tensor's transpose, not its rows
+  ValueChange change = ValueChange::None;
   std::optional<Scheme> scheme;  // unset: plain numbers
   const Layout* layout = nullptr;
   std::optional<Sparsity> sparsity;
   std::shared_ptr<const StoredOrder> order;  // if any
-  ValueChange change = ValueChange::None;
 
   std::string module() const { return module_of(name); }
   bool is_rearranged() const { return sparsity && sparsity->storage != Sparsity::Storage::Dense; }

@@ -69,10 +69,12 @@ std::vector<float> guess_importance(const Source& source, const Layer& layer) {
   const std::string module = layer.module();
   if (!layer.transposed && is_conv1d(module, source.family()))
     return {};  // groups run along outputs
-  const Weight* head = source.head() != nullptr ? source.head() : source.tied_embedding();
-  if (head != nullptr && head->name == layer.name && layer.scheme &&
-      layer.scheme->blocks != nullptr)
-    return guess_for_head(source, *head);
+  if (const Weight* weight = source.find(layer.name);
+      weight != nullptr && layer.scheme && layer.scheme->blocks != nullptr) {
+    const bool is_tied = weight->role.kind == Role::Kind::Embedding && source.head() == nullptr &&
+                         weight == source.tied_embedding();
+    if (is_tied || weight == source.head()) return guess_for_head(source, *weight);
+  }
   std::vector<float> importance(layer.cols, 1);
   const Readers readers = readers_beside(module, source.family());
   const std::vector<float> values = column_sizes(source, readers.values, layer.cols, true);

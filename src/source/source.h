@@ -44,7 +44,7 @@ struct GgufModel;
 // One of a model's tensors, however it is stored.
 struct Weight : Layer {
   Role role;
-  size_t shard = 0;
+  uint32_t shard = 0;
   std::vector<const StoredTensor*> stored;  // one for each of fields_of(*this)
 
   std::string saved_as;  // the name that the source's manifest knows, if `name` differs
