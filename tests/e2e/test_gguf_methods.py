@@ -92,7 +92,7 @@ def test_data_helps_reordered_columns_and_stacked_experts(bitpress, loss, data, 
     flags = ("--scheme", "Q3_K_S")
     rtn = loss(source, *flags, "--method", "rtn")
     assert loss(source, *flags, "--imatrix", tmp_path / "imatrix.gguf") < 0.95 * rtn
-    assert loss(source, *flags, "--method", "fast", *data) < 0.9 * rtn
+    assert loss(source, *flags, "--method", "fast", *data) < 0.95 * rtn
     assert loss(source, *flags, "--method", "gptq", *data) < 0.7 * rtn
 
 

@@ -202,4 +202,4 @@ def test_a_ggufs_own_description_is_carried_over(bitpress, llama, tmp_path):
 
 
 def test_a_folder_named_like_a_gguf_file_comes_with_a_warning(bitpress, llama, tmp_path):
-    assert "only `quantize`" in bitpress.dequantize(llama, tmp_path / "x.gguf")["warnings"][0]
+    assert "only `quantize`" in bitpress.dequantize(llama, tmp_path / "x.gguf")["warnings"][-1]
