@@ -92,7 +92,8 @@ def make_ours(method: str, preset: str, output: Path) -> Record:
             flags += f" --samples {SAMPLES} --context {CONTEXT}"
         command: Command = [
             *("env", f"XDG_CACHE_HOME={cache}", workspace.BITPRESS, "quantize", source()),
-            *("-o", output, "--overwrite", "--threads", "1", "--quiet", *flags.split()),
+            *("-o", output, "--overwrite", "--threads", "1", "--quiet"),
+            *flags.split(),
         ]
         return timed(command, source())
 
@@ -159,7 +160,9 @@ def judge(names: list[str], kind: str, text: Path) -> None:
     results: Any = json.loads(
         run(
             [
-                *(workspace.BITPRESS, "eval", *map(file_of, waiting), "--against", source()),
+                *(workspace.BITPRESS, "eval"),
+                *map(file_of, waiting),
+                *("--against", source()),
                 *("--text", text, "--max-tokens", str(JUDGED_TOKENS), "--context", str(CONTEXT)),
                 *("--threads", "1", "--json", "--quiet"),
             ]

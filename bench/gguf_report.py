@@ -58,8 +58,8 @@ def label(left: float, top: float, words: str, anchor: str = "middle", colour: s
 
 
 def panel(results: Results, text: str, left: int) -> list[str]:
-    sizes = [record["tensor_bytes"] / 1e6 for record in results.values()]
-    losses = [record[text]["kl_mean"] for record in results.values()]
+    sizes: list[float] = [record["tensor_bytes"] / 1e6 for record in results.values()]
+    losses: list[float] = [record[text]["kl_mean"] for record in results.values()]
     least, most = min(sizes) - 30, max(sizes) + 30
     low, high = min(losses) / 1.2, max(losses) * 1.2
     start, end, bottom, top = left + MARGIN, left + PANEL - 10, HEIGHT - MARGIN, 40
@@ -68,7 +68,7 @@ def panel(results: Results, text: str, left: int) -> list[str]:
         return round(start + (size - least) / (most - least) * (end - start), 1)
 
     def y(loss: float) -> float:
-        return round(bottom + math.log(loss / low, high / low) * (top - bottom), 1)
+        return round(bottom + math.log(loss / low) / math.log(high / low) * (top - bottom), 1)
 
     title = f"KL on {TEXTS[text]} against megabytes of tensors"
     parts = [label((start + end) / 2, bottom + 38, title)]
