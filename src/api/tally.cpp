@@ -15,9 +15,8 @@ PlannedTensor describe_job(const Job& job) {
     tensor.action = "omitted";
   } else if (job.action == Job::Action::Measure) {
     tensor.action = "measured";
-  } else if (!job.constants.empty() ||
-             (!job.tensor.empty() && job.action == Job::Action::Decode &&
-              storage_name(job.layer) == storage_name(*job.source.weight))) {
+  } else if (job.is_constant() || (!job.tensor.empty() && job.action == Job::Action::Decode &&
+                                   storage_name(job.layer) == storage_name(*job.source.weight))) {
     tensor.action = "copied";
     if (tensor.detail.empty()) tensor.detail = dtype_name(job.layer.dtype);
   } else if (job.action == Job::Action::Decode && !job.layer.sparsity) {
@@ -58,7 +57,8 @@ void add_groups(const Plan& plan, bool list_tensors, Summary& summary) {
     if (job.tensor.empty()) {
       group.tensors += job.action == Job::Action::Measure || !is_own;
       if (is_first)
-        group.source_bytes += weight->stored_bytes() * (job.stack ? job.stack->parts.size() : 1);
+        group.source_bytes += weight->stored_bytes() *
+                              (job.stack && !job.is_constant() ? job.stack->parts.size() : 1);
     } else if (is_own) {
       const double share =
           static_cast<double>(job.layer.rows * job.layer.cols) / (weight->rows * weight->cols);

@@ -9,7 +9,7 @@ namespace bitpress {
 
 // The vectors of magnitudes that 4 or 8 neighbouring weights can take. Signs are stored apart.
 struct Codebook {
-  Codebook(size_t size, std::vector<int8_t> magnitudes, std::span<const uint16_t> numbers,
+  Codebook(size_t size, std::vector<int8_t> rising, std::span<const uint16_t> numbers,
            bool even_signs);
 
   // Of the entry with these levels' magnitudes, which must be one.

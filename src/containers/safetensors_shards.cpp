@@ -51,6 +51,10 @@ Places by_name(std::span<const OutputTensor> tensors) {
 
 std::string header_of(const Shard& tensors) {
   std::string header = std::string(8, '\0') + R"({"__metadata__":{"format":"pt"})";
+  // Growing would leave freed copies in the heap. Room that stays unused takes no memory.
+  size_t room = 100;
+  for (const OutputTensor& entry : tensors) room += entry.spec->name.size() + 100;
+  header.reserve(room);
   uint64_t offset = 0;
   for (const OutputTensor& entry : tensors) {
     const TensorSpec* tensor = entry.spec;
@@ -67,7 +71,6 @@ std::string header_of(const Shard& tensors) {
     fail("{} tensors are too many for one file's header; lower --max-shard-size", tensors.size());
   }
   std::memcpy(header.data(), &length, sizeof length);
-  header.shrink_to_fit();
   return header;
 }
 

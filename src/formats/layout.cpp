@@ -40,12 +40,12 @@ Layer plain_layer(TensorSpec tensor) {
 Field row_major_field(TensorSpec tensor, size_t step_rows) {
   const size_t row_bytes =
       (tensor.shape.empty() ? 1 : tensor.shape.back()) * dtype_bits(tensor.dtype) / 8;
-  return {std::move(tensor), 1, step_rows, row_bytes};
+  return {std::move(tensor), 1, static_cast<uint32_t>(step_rows), row_bytes};
 }
 
 Field transposed_field(TensorSpec tensor, size_t step_rows, size_t step_bytes) {
-  const size_t segments = tensor.shape.front();
-  return {std::move(tensor), segments, step_rows, step_bytes};
+  const auto segments = static_cast<uint32_t>(tensor.shape.front());
+  return {std::move(tensor), segments, static_cast<uint32_t>(step_rows), step_bytes};
 }
 
 Field whole_field(TensorSpec tensor) {

@@ -71,10 +71,10 @@ Layer plain_layer(TensorSpec tensor);
 //   row-major:   [ rows 0 1 2 3 ...                        ]   one segment
 //   transposed:  [ rows 0 1 2 3 ... ][ rows 0 1 2 3 ... ]...   a segment for each stored row
 struct Field : TensorSpec {
-  static constexpr size_t kWhole = size_t{1} << 48;
+  static constexpr uint32_t kWhole = UINT32_MAX;
 
-  size_t segments = 1;
-  size_t step_rows = 1;
+  uint32_t segments = 1;  // narrow, as a large MoE's plan holds a million fields
+  uint32_t step_rows = 1;
   size_t step_bytes = 0;
 
   size_t segment_bytes() const { return bytes() / segments; }

@@ -30,7 +30,7 @@ class PackedRowsLayout : public Layout {
       fields.push_back(
           {{layer.name + "_zero_point", DType::I32, {words(layer.rows, scheme.bits), groups}},
            1,
-           step,
+           static_cast<uint32_t>(step),
            words(step, scheme.bits) * groups * 4});
     }
     if (options.with_shape) fields.push_back(whole_field({layer.name + "_shape", DType::I64, {2}}));

@@ -23,9 +23,11 @@ void add_document(Plan& plan, const std::string& name, const Json& content) {
 
 void add_shards(Plan& plan, uint64_t max_shard_size) {
   std::vector<OutputTensor> tensors;
+  tensors.reserve(4 * plan.jobs.size());
   for (Job& job : plan.jobs) {
     if (job.action == Job::Action::Omit) continue;
     job.fields = fields_of(job.layer);
+    job.fields.shrink_to_fit();
     job.positions.resize(job.fields.size());
     const std::vector<const StoredTensor*>& stored = job.source.weight->stored;
     for (size_t i = 0; i < job.fields.size(); ++i) {

@@ -73,7 +73,8 @@ struct Job {
 
   // The GGUF tensor that it lies in. Jobs with the same one follow each other, as its rows do.
   std::string tensor;
-  std::vector<float> constants;  // what is decoded, for a tensor that the source does not have
+
+  bool is_constant() const { return stack && stack->parts.empty(); }
 };
 
 // Everything that a command will write, down to each offset. It is settled before any work.

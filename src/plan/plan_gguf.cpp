@@ -79,8 +79,8 @@ struct Conversion {
                       .layer = plain_layer({tensor, DType::F32, {factors.size()}}),
                       .source = TensorView::of(*source.token_embedding()),
                       .reason = "the rope's factors",
-                      .tensor = tensor,
-                      .constants = factors});
+                      .stack = std::make_shared<const Stack>(Stack{.constants = factors}),
+                      .tensor = tensor});
     }
     for (const GgufModules::Module& module : modules.placed) add_module_jobs(module, jobs);
     for (const Job& job : jobs) model.tensors.insert(job.tensor);

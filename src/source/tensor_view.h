@@ -44,7 +44,8 @@ struct TensorView {
 struct Stack {
   std::vector<TensorView> parts;
   size_t side_by_side = 1;
-  bool interleaved = false;  // the parts of a run take the columns in turn
+  bool interleaved = false;      // the parts of a run take the columns in turn
+  std::vector<float> constants;  // without parts: one row that no weight has
 };
 
 // A weight that a file keeps in several tensors: its rows are those of the views, one after

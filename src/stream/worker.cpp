@@ -215,10 +215,10 @@ void Worker::ternarize(const Job& job, size_t row, size_t count) {
 
 void Worker::decode(const Job& job, size_t row, size_t count) {
   const size_t size = count * job.layer.cols;
-  const float* values = prepared_ != nullptr     ? &prepared_->values[row * job.layer.cols]
-                        : !job.constants.empty() ? job.constants.data()
-                        : job.stack              ? stack_reader_.floats(row, count)
-                                                 : reader_.floats(row, count);
+  const float* values = prepared_ != nullptr ? &prepared_->values[row * job.layer.cols]
+                        : job.is_constant()  ? job.stack->constants.data()
+                        : job.stack          ? stack_reader_.floats(row, count)
+                                             : reader_.floats(row, count);
   if (!job.layer.column_order().empty() || job.layer.change != ValueChange::None) {
     scratch_.assign(values, values + size);
     reorder_columns(scratch_, job.layer.column_order());
