@@ -148,9 +148,12 @@ Plan plan_request(const Source& source, const Request& request, const std::strin
 
 }  // namespace
 
-Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& given) {
-  QuantizeOptions options = given;
-  if (options.format.empty() && is_gguf_name(output)) options.format = "gguf";
+Summary quantize(const std::string& model, const fs::path& output, const QuantizeOptions& options) {
+  if (options.format.empty() && is_gguf_name(output)) {
+    QuantizeOptions with_format = options;
+    with_format.format = "gguf";
+    return quantize(model, output, with_format);
+  }
   const double seconds = options.time.empty() ? 0 : parse_duration(options.time);
   Request request = read_request(options);
   if (request.calibration) refuse_spread_calibration(options);
