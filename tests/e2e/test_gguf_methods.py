@@ -268,3 +268,9 @@ def test_splits_are_not_said_to_load_in_ollama(bitpress, source, out):
     summary = bitpress.quantize(source, out, "--format", "gguf", "--max-shard-size", "200kB")
     for runtimes in (summary["runtimes"], bitpress.json("inspect", out)["runtimes"]):
         assert [runtime["basis"] for runtime in runtimes] == ["tested", "not checked"]
+
+
+def test_the_iq2_types_come_with_a_warning(bitpress, source, data, tmp_path):
+    flags = ("--scheme", "IQ2_M", "--method", "gptq", "--dry-run")
+    plan = bitpress.quantize(source, tmp_path / "model.gguf", *flags, *data)
+    assert any("can wreck" in warning for warning in plan["warnings"])
