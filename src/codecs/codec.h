@@ -21,6 +21,8 @@ struct FitOptions {
   std::span<const float> importance;  // what an error in each column costs; empty: all the same
   // Each input's mean, if `importance` is its variance. Errors then cancel along it in each row.
   std::span<const float> means;
+  // For a codec with a global scale: the largest magnitude of all the weights that share it.
+  float largest = 0;
 };
 
 enum class RoundResult { Ok, NotFinite, ScaleOutOfRange };
@@ -33,6 +35,8 @@ struct ColumnRun {
   float* values;  // [kCols, stride]: those to aim at, and afterwards those that the codes stand for
   size_t stride;
   const float* importance;  // [kCols]
+  // [kCols, kCols], upper triangular: a row's errors cost the squared length of this times them.
+  const float* factor;
 };
 
 // A number format. It knows no file and no method. A method that chooses codes itself keeps the
@@ -55,6 +59,8 @@ struct Codec {
   // Optional, for a method that goes through the columns itself. In a tile that has been fitted, it
   // chooses the codes and the groups' own parameters again. What groups share stays as it is.
   void (*settle)(const ColumnRun& run, Tile& tile) = nullptr;
+
+  bool has_global_scale = false;
 };
 
 // Rounds BF16, F16 or F32 rows into `tile`. The rows must start at a multiple of the scheme's

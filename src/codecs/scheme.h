@@ -12,11 +12,14 @@ struct Codec;
 extern const Codec kIntegerCodec;
 extern const Codec kFp8Codec;
 extern const Codec kMxfp4Codec;
-extern const Codec kBlockCodec;  // GGUF's types
+extern const Codec kMxfp8Codec;
+extern const Codec kNvfp4Codec;
+extern const Codec kAffineCodec;  // MLX's integers, with any float as a group's bias
+extern const Codec kBlockCodec;   // GGUF's types
 
 struct BlockType;
 
-// How a runtime rounds a layer's input, to 8 bits of the weights' kind of number.
+// How a runtime rounds a layer's input: to the weights' kind of number, and integers to 8 bits.
 enum class Activations : uint8_t { Float, PerToken, PerGroup, Static };
 
 constexpr int kPerRow = -1;

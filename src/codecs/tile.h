@@ -43,6 +43,9 @@ struct Tile {
   std::vector<float> offsets;    // [rows, groups]
   std::vector<uint8_t> factors;  // the same number for each row
 
+  // Where all of a tensor's stored scales are divided by one number, that. `scales` has quotients.
+  float global_scale = 1;
+
   // Each column's group, if groups are not runs of columns (GPTQ's g_idx). Else empty.
   std::vector<uint32_t> group_of;
   // If the columns are stored in another order than the model's, the model's column for each.
@@ -59,6 +62,7 @@ struct Tile {
     zeros.resize(rows * groups);
     offsets.clear();
     factors.clear();
+    global_scale = 1;
     group_of.clear();
     columns = {};
   }
@@ -75,6 +79,7 @@ struct Tile {
     copy(from.zeros, zeros);
     copy(from.offsets, offsets);
     copy(from.factors, factors);
+    global_scale = from.global_scale;
     columns = from.columns;
   }
 

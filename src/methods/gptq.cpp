@@ -25,7 +25,7 @@ void settle_run(Device& device, const kernels::SweepPanel& panel, size_t first_c
   device.threads().run(ceil_div(tile.rows, kRowsAtOnce), [&](size_t i, size_t /*worker*/) {
     const size_t row = i * kRowsAtOnce;
     tile.scheme.codec->settle({row, std::min(kRowsAtOnce, tile.rows - row), first_col, &values[row],
-                               tile.rows, importance.data()},
+                               tile.rows, importance.data(), factor.data()},
                               tile);
   });
   device.upload(values.data(), panel.out);

@@ -19,6 +19,7 @@
 namespace bitpress {
 
 class Imatrix;
+class SharedRange;
 
 // Bits for each weight of the layers that a format compresses by default.
 class BitCounter {
@@ -74,6 +75,8 @@ struct Job {
   // The GGUF tensor that it lies in. Jobs with the same one follow each other, as its rows do.
   std::string tensor;
 
+  SharedRange* range = nullptr;  // the plan's, if its codec has a global scale
+
   bool is_constant() const { return stack && stack->parts.empty(); }
 };
 
@@ -84,6 +87,7 @@ struct Plan {
   std::string command;
   const Method* method = nullptr;  // null if nothing is rounded or pruned
   std::vector<Job> jobs;
+  std::vector<std::shared_ptr<SharedRange>> ranges;
   Json config;                             // the output's config.json; null if it has none
   std::map<std::string, Json> documents;   // its other new JSON files
   bool keeps_manifest = false;             // the source's still holds
