@@ -59,9 +59,10 @@ const Container& safetensors_container();
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr size_t kMaxTensors = 1'000'000;          // in a checkpoint
 
-// The two halves of safetensors_container().
+// The two halves of safetensors_container(). `framework` is the "format" in a header's metadata.
 std::vector<StoredTensor> read_safetensors(const File& file, size_t known = 0);
 std::vector<OutputFile> lay_out_safetensors(std::span<OutputTensor> tensors,
-                                            const std::string& stem, uint64_t max_shard_size);
+                                            const std::string& stem, uint64_t max_shard_size,
+                                            std::string_view framework = "pt");
 
 }  // namespace bitpress

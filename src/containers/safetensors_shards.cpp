@@ -49,8 +49,9 @@ Places by_name(std::span<const OutputTensor> tensors) {
   return places;
 }
 
-std::string header_of(const Shard& tensors) {
-  std::string header = std::string(8, '\0') + R"({"__metadata__":{"format":"pt"})";
+std::string header_of(const Shard& tensors, std::string_view framework) {
+  std::string header =
+      std::string(8, '\0') + fmt::format(R"({{"__metadata__":{{"format":"{}"}})", framework);
   // Growing would leave freed copies in the heap. Room that stays unused takes no memory.
   size_t room = 100;
   for (const OutputTensor& entry : tensors) room += entry.spec->name.size() + 100;
@@ -75,11 +76,11 @@ std::string header_of(const Shard& tensors) {
 }
 
 // Wider types come first, as in the reference writer, which keeps every tensor aligned.
-OutputFile place_tensors(Shard& shard, size_t index, std::string name) {
+OutputFile place_tensors(Shard& shard, size_t index, std::string name, std::string_view framework) {
   std::ranges::sort(shard, {}, name_of);
   std::ranges::stable_sort(shard, std::greater(),
                            [](const OutputTensor& tensor) { return tensor.spec->dtype; });
-  OutputFile file{.name = std::move(name), .head = header_of(shard)};
+  OutputFile file{.name = std::move(name), .head = header_of(shard, framework)};
   file.size = file.head.size();
   for (const OutputTensor& tensor : shard) {
     *tensor.position = {index, file.size};
@@ -115,13 +116,14 @@ std::string index_text(const Shard& tensors, const Places& order,
 }  // namespace
 
 std::vector<OutputFile> lay_out_safetensors(std::span<OutputTensor> tensors,
-                                            const std::string& stem, uint64_t max_shard_size) {
+                                            const std::string& stem, uint64_t max_shard_size,
+                                            std::string_view framework) {
   std::vector<Shard> shards = fill_shards(tensors, max_shard_size);
   std::vector<OutputFile> files;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string number =
         shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
-    files.push_back(place_tensors(shards[i], i, stem + number + ".safetensors"));
+    files.push_back(place_tensors(shards[i], i, stem + number + ".safetensors", framework));
   }
   const Places order = by_name(tensors);
   if (shards.size() == 1) return files;

@@ -165,6 +165,8 @@ Role role_of(const TensorSpec& tensor, const Family& family, bool has_blocks) {
 bool Role::is_usual_in(Scope scope) const {
   if (!is_matrix() || tower == Tower::Vision) return false;
   if (scope == Scope::AllMatrices) return true;
+  if (scope == Scope::LinearsAndEnds && (kind == Kind::Embedding || kind == Kind::Head))
+    return tower == Tower::Text;
   return (kind == Kind::Linear || kind == Kind::FusedExperts) &&
          (tower == Tower::Text || scope == Scope::LinearsAndMtp);
 }

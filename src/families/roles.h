@@ -9,8 +9,8 @@
 
 namespace bitpress {
 
-// The tensors that a format compresses by default.
-enum class Scope { Linears, LinearsAndMtp, AllMatrices };
+// The tensors that a format compresses by default. The ends are the embeddings and the head.
+enum class Scope { Linears, LinearsAndMtp, LinearsAndEnds, AllMatrices };
 
 // What a tensor is for, judged from its name and shape.
 struct Role {

@@ -93,6 +93,9 @@ class Format {
     bool fuses_layers = true;    // layers that runtimes fuse must share a scheme
     bool has_runtimes = true;    // it is meant for transformers and vLLM, and their kernels
 
+    bool stacks_experts = false;  // a projection of all of a block's experts is one tensor
+    bool mixes_groups = false;    // only a layer that needs smaller groups gets them
+
     bool holds_cache_scales = false;
     bool replaces_experts = false;      // its loader puts separate experts in place of fused ones
     bool manifest_names_floats = true;  // else loaders tell a layer in float by its tensors
@@ -121,6 +124,9 @@ class Format {
   // Whether --scheme alone chooses this format.
   virtual bool is_implied_by(const Scheme& /*scheme*/) const { return false; }
 
+  // What stands for the scheme in this format, if that has a codec of its own for such numbers.
+  virtual Scheme own_scheme(const Scheme& scheme) const { return scheme; }
+
   // These two finish the sentences "the format ..." and "it has ...", or are empty if all is well.
   virtual std::string scheme_fault(const Scheme& /*scheme*/) const { return "is only read"; }
   virtual std::string shape_fault(const Layer& /*layer*/) const { return ""; }
@@ -142,6 +148,9 @@ inline bool names_projections(const Format* format, const Family& family) {
   return format != nullptr && format->traits().replaces_experts && family.loading.numbered_experts;
 }
 
+// A name shared by the modules that must have one scheme in the format; empty if there are none.
+std::string shared_set_of(const std::string& module, const Format& format);
+
 std::span<const Format* const> all_formats();       // the default comes first
 const Format& format_named(std::string_view name);  // a writable one, or a usage error
 const Format* format_claiming(const Json& manifest);
@@ -154,6 +163,7 @@ const Format& fp8_perrow_format();
 const Format& fp8_block_format();
 const Format& awq_format();
 const Format& gguf_format();
+const Format& mlx_format();
 const Format& slidesparse_format();  // an overlay: it lies on top of a plain or an 8-bit checkpoint
 
 }  // namespace bitpress

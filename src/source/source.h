@@ -74,6 +74,9 @@ class Source {
   const GgufModel* gguf() const { return gguf_.get(); }
   const GgufArchitecture* gguf_architecture() const { return architecture_; }
 
+  // Says which of the files' tensors are no weights here; usually empty.
+  const std::string& warning() const { return warning_; }
+
   const std::vector<Weight>& weights() const { return weights_; }  // in the order of the files
   const Weight* find(std::string_view name) const;
 
@@ -96,6 +99,8 @@ class Source {
  private:
   Manifest open_gguf();
   void add_gguf_weights();
+  Manifest open_mlx();
+  void add_mlx_weights();
   void refuse_adapter() const;
   void refuse_slid_without_report() const;
   void add_weights(std::vector<Layer> layers);
@@ -107,6 +112,8 @@ class Source {
   const GgufArchitecture* architecture_ = nullptr;
   std::exception_ptr gguf_fault_;    // why the file has no weights, though it can be inspected
   std::deque<StoredTensor> slices_;  // of its tensors
+  std::exception_ptr mlx_fault_;     // why an MLX folder can only be inspected
+  std::string warning_;
   Manifest manifest_, overlay_;
   Family family_;
   SavedNames names_;
