@@ -117,7 +117,7 @@ def dequantize(
 
 
 def convert(
-    model: PathLike, output: PathLike, *, format: str, **shared: Unpack[WriteOptions]
+    model: PathLike, output: PathLike, *, format: str | None = None, **shared: Unpack[WriteOptions]
 ) -> Summary:
     """Moves the same codes to another format, or refuses."""
     return from_json(Summary, call("convert", model, gather(locals(), WriteOptions)))

@@ -211,11 +211,16 @@ Summary dequantize(const std::string& model, const fs::path& output,
 }
 
 Summary convert(const std::string& model, const fs::path& output, const ConvertOptions& options) {
-  const Format& format = format_named(options.format);
-  return write(model, options.component, output, options,
-               [&](const Source& source, const WriteOptions& /*run*/, WholeProgress& /*whole*/) {
-                 return plan_convert(source, format);
-               });
+  if (options.format.empty() && !is_gguf_name(output))
+    fail_usage("--format is required, unless the output is NAME.gguf");
+  const Format& format = options.format.empty() ? gguf_format() : format_named(options.format);
+  return write(
+      model, options.component, output, options,
+      [&](const Source& source, const WriteOptions& /*run*/, WholeProgress& /*whole*/) {
+        return plan_convert(source, format);
+      },
+      &format == &gguf_format() && is_gguf_name(output) ? Output::Kind::GgufFile
+                                                        : Output::Kind::Folder);
 }
 
 }  // namespace bitpress

@@ -85,7 +85,8 @@ struct Check {
 // The weights by name, in the form that both checkpoints can agree on: experts apart.
 std::vector<Matrix> comparable(const Weight& weight, const Source& model, const Source* other) {
   std::vector<Matrix> matrices;
-  if (other != nullptr && other->find(weight.name) == nullptr &&
+  const Weight* twin = other != nullptr ? other->find(weight.name) : nullptr;
+  if (other != nullptr && (twin == nullptr || twin->transposed || weight.transposed) &&
       (weight.role.kind == Role::Kind::FusedExperts || is_fused_bias(weight))) {
     matrices = as_modules(weight, model);
   }
@@ -120,7 +121,7 @@ void pair_with_source(std::vector<Check>& checks, const Source& model, const Sou
     }
     check.source = found.mapped().view;
     // A Conv1D is compared by its outputs, along which it was rounded or pruned.
-    if ((weight.scheme || weight.sparsity) &&
+    if ((weight.scheme || weight.sparsity) && weight.shape.size() == 2 &&
         (weight.transposed || (weight.sparsity && is_conv1d(weight.module(), model.family())))) {
       check.matrix = as_modules(weight, model).at(0);
       check.source = check.source->transpose();

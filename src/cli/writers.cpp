@@ -124,7 +124,8 @@ std::unique_ptr<Command> convert_command() {
   auto command = std::make_unique<Writer<ConvertOptions>>(
       "convert", "Move the same codes to another format, or refuse", convert);
   ConvertOptions& options = command->options;
-  command->flags.push_back({"--format", "F", "The format to write", &options.format, true});
+  command->flags.push_back(
+      {"--format", "F", "The format to write; -o NAME.gguf implies gguf", &options.format});
   command->add_writer_flags(options);
   return command;
 }

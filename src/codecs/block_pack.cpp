@@ -130,7 +130,7 @@ void walk_levels(const BlockType& type, Walk walk, BlockFields& b) {
       walk.each(b.steps, 8, 4);
       return walk.template stacked<4, 16>(b.codes, 256);
     default:
-      walk.next(b.scale, id == id_of("MXFP4") ? 8 : 16);
+      walk.next(b.scale, 16);
       if (type.has_offsets) walk.next(b.offset, 16);
       if (id == id_of("Q5_0") || id == id_of("Q5_1")) walk.each(b.codes, 32, 1, 4);
       walk.template stacked<4, 16>(b.codes, 32);
@@ -232,11 +232,8 @@ void find_entries(const BlockType& type, const BlockFields& b, int8_t* levels) {
 }
 
 void find_levels(const BlockType& type, const BlockFields& b, int8_t* levels) {
-  constexpr int8_t kFp4[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
   const size_t count = type.stored->weights;
-  if (type.stored->id == id_of("MXFP4")) {
-    for (size_t k = 0; k < count; ++k) levels[k] = kFp4[b.codes[k]];
-  } else if (type.levels.table_size > 0) {
+  if (type.levels.table_size > 0) {
     for (size_t k = 0; k < count; ++k)
       levels[k] = static_cast<int8_t>(type.levels.table[b.codes[k]]);
   } else {
@@ -291,7 +288,6 @@ void unpack_blocks(const uint8_t* from, size_t row, Tile& tile) {
     factors.blocks[i] = {b.scale, static_cast<uint16_t>(b.offset ^ offset_sign(type))};
     float upper[2];
     widen(&factors.blocks[i], DType::F16, upper, 2);
-    if (type.stored->id == id_of("MXFP4")) upper[0] = std::ldexp(1.0F, b.scale - 128);
     for (size_t g = 0, at = i * groups; g < groups; ++g, ++at) {
       factors.steps[at] = static_cast<int8_t>(groups == 1 ? 1 : b.steps[g] - bias);
       factors.offset_steps[at] = static_cast<int8_t>(groups == 1 ? 1 : b.offset_steps[g]);

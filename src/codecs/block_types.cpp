@@ -39,7 +39,6 @@ std::vector<BlockType> declare_block_types() {
       // Their levels are 8 and 2 times the format's, which makes them whole.
       {named("IQ1_S"), 32, kTernary, {0, 7, 0.25F, 0.125F}, false, &books.iq1, false},
       {named("IQ1_M"), 16, kTernary, {0, 7, 0.25F, 0.125F}, false, &books.iq1, false},
-      {named("MXFP4"), 32, {-12, 12, {0.5F, 1}}, {}, false, nullptr, false},
   };
 }
 

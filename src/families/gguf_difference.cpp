@@ -2,6 +2,7 @@
 // llama.cpp reads it, and held against the source's decoder.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -108,12 +109,21 @@ class Comparison {
                     block_, words(other), words(window), std::min(window, other)));
   }
 
+  // No file can keep the ends of YaRN's ramp from being rounded, so that is let pass, with a
+  // warning.
   void compare(const Rope& ours, const Rope& theirs) {
-    if (!ours.settings.truncates) {
-      note("rounds the ends of YaRN's ramp, as \"truncate\": true does");
-    } else if (!is_close(ours.magnitude(), theirs.magnitude()) ||
-               !std::ranges::equal(ours.frequencies(), theirs.frequencies(), is_close) ||
-               !std::ranges::equal(ours.frequencies(true), theirs.frequencies(true), is_close)) {
+    const Rope::Settings& a = ours.settings;
+    const Rope::Settings& b = theirs.settings;
+    const bool has_same_angles =
+        a.truncates
+            ? std::ranges::equal(ours.frequencies(), theirs.frequencies(), is_close) &&
+                  std::ranges::equal(ours.frequencies(true), theirs.frequencies(true), is_close)
+            : ours.channels() == theirs.channels() &&
+                  ours.trained_context == theirs.trained_context &&
+                  std::ranges::equal(std::array{a.theta, a.factor, a.beta_fast, a.beta_slow},
+                                     std::array{b.theta, b.factor, b.beta_fast, b.beta_slow},
+                                     is_close);
+    if (!has_same_angles || !is_close(ours.magnitude(), theirs.magnitude())) {
       note(
           fmt::format("cannot scale the rope as these settings for \"{}\" do", ours.settings.type));
     }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "codecs/cast.h"
+#include "formats/gpt_oss.h"
 #include "formats/layout.h"
 
 namespace bitpress {
@@ -14,6 +15,7 @@ std::span<const Format* const> all_formats() {
       &auto_round_format(),    &compressed_tensors_format(), &gptq_format(),
       &groupwise_int_format(), &fp8_perrow_format(),         &fp8_block_format(),
       &awq_format(),           &slidesparse_format(),        &gguf_format(),
+      &gpt_oss_format(),
   };
   return formats;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "codecs/awq_pack.h"
 #include "codecs/cast.h"
 #include "codecs/pack.h"
 
@@ -23,6 +24,17 @@ std::vector<Field> zeros_and_scales(const Layer& layer, Field weights) {
                            kTileRows, packed_bytes(kTileRows, scheme.bits)),
           transposed_field({layer.module() + ".scales", scheme.scale_dtype, {groups, layer.rows}},
                            1, dtype_bytes(scheme.scale_dtype))};
+}
+
+void pack_scales(const Tile& tile, size_t row, Strip& strip) {
+  std::vector<float> scales(tile.groups * tile.rows);
+  transpose_words(tile.scales.data(), tile.groups * 4, scales.data(), tile.rows * 4, tile.rows,
+                  tile.groups);
+  std::byte* const out = strip.at(GptqField::kScales, row);
+  for (size_t g = 0; g < tile.groups; ++g) {
+    narrow(&scales[g * tile.rows], tile.scheme.scale_dtype,
+           out + g * strip.stride(GptqField::kScales), tile.rows);
+  }
 }
 
 void unpack_scales(const Strip& strip, size_t row, Tile& tile) {
@@ -59,15 +71,10 @@ class GptqLayout : public Layout {
     transpose_words(packed.data(), stride, strip.at(GptqField::kWeights, row),
                     strip.stride(GptqField::kWeights), tile.rows, row_bytes / 4);
 
-    std::vector<float> scales(tile.groups * tile.rows);
-    transpose_words(tile.scales.data(), tile.groups * 4, scales.data(), tile.rows * 4, tile.rows,
-                    tile.groups);
+    pack_scales(tile, row, strip);
     std::vector<int8_t> zeros(tile.rows);
-    std::byte* const scales_out = strip.at(GptqField::kScales, row);
     std::byte* const zeros_out = strip.at(GptqField::kZeros, row);
     for (size_t g = 0; g < tile.groups; ++g) {
-      narrow(&scales[g * tile.rows], tile.scheme.scale_dtype,
-             scales_out + g * strip.stride(GptqField::kScales), tile.rows);
       if (g == 0 || !tile.scheme.symmetric) {
         for (size_t r = 0; r < tile.rows; ++r) {
           zeros[r] = static_cast<int8_t>(tile.zeros[r * tile.groups + g] - (zeros_ != Zeros::True));
@@ -131,30 +138,20 @@ class AwqLayout : public Layout {
                    {layer.module() + ".qweight", DType::I32, {layer.cols, layer.rows / 8}}, 8, 4));
   }
 
-  void pack(const Layer& layer, const Tile& /*tile*/, size_t /*row*/,
-            Strip& /*strip*/) const override {
-    fail("{}: AWQ's packing is only read", layer.name);
+  void pack(const Layer& /*layer*/, const Tile& tile, size_t row, Strip& strip) const override {
+    pack_awq(tile.row(0), tile.stride, tile.rows, tile.cols, strip.at(GptqField::kWeights, row),
+             strip.stride(GptqField::kWeights));
+    pack_awq(tile.zeros.data(), tile.groups, tile.rows, tile.groups,
+             strip.at(GptqField::kZeros, row), strip.stride(GptqField::kZeros));
+    pack_scales(tile, row, strip);
   }
 
   void unpack(const Layer& /*layer*/, const Strip& strip, size_t row, Tile& tile) const override {
-    spread(strip.at(GptqField::kWeights, row), strip.stride(GptqField::kWeights), tile.cols,
-           tile.rows, tile.row(0), tile.stride);
-    spread(strip.at(GptqField::kZeros, row), strip.stride(GptqField::kZeros), tile.groups,
-           tile.rows, tile.zeros.data(), tile.groups);
+    unpack_awq(strip.at(GptqField::kWeights, row), strip.stride(GptqField::kWeights), tile.rows,
+               tile.cols, tile.row(0), tile.stride);
+    unpack_awq(strip.at(GptqField::kZeros, row), strip.stride(GptqField::kZeros), tile.rows,
+               tile.groups, tile.zeros.data(), tile.groups);
     unpack_scales(strip, row, tile);
-  }
-
- private:
-  static void spread(const std::byte* words, size_t words_stride, size_t cols, size_t rows,
-                     int8_t* codes, size_t codes_stride) {
-    constexpr std::array<int, 8> kNibbleOfRow{0, 4, 1, 5, 2, 6, 3, 7};
-    for (size_t k = 0; k < cols; ++k) {
-      const auto* column = reinterpret_cast<const uint32_t*>(words + k * words_stride);
-      for (size_t r = 0; r < rows; ++r) {
-        const uint32_t code = (column[r / 8] >> (4 * kNibbleOfRow[r % 8])) & 15;
-        codes[r * codes_stride + k] = static_cast<int8_t>(code - 8);
-      }
-    }
   }
 };
 

@@ -19,8 +19,8 @@ enum class Zeros {
 //   g_idx    I32 [K]           each column's group; optional
 const Layout* gptq_layout(Zeros zeros, bool with_group_index);
 
-// AWQ's packing, which is only read: as above with true zeros, but qweight is I32 [K, N/8], and
-// the nibbles of a word hold rows 0 2 4 6 1 3 5 7.
+// AWQ's packing: as above with true zeros, but qweight is I32 [K, N/8], and the nibbles of its
+// words and of qzeros' hold rows 0 2 4 6 1 3 5 7.
 const Layout* awq_layout();
 
 // The layers stored in either way, each with the scheme that the recipe gives it.

@@ -8,6 +8,7 @@
 #include "families/checked.h"
 #include "families/family.h"
 #include "families/roles.h"
+#include "formats/gpt_oss.h"
 #include "formats/manifest.h"
 
 namespace bitpress {
@@ -103,6 +104,14 @@ const Layer* first_with(Layers layers, const Family& family, const auto& test) {
   return found == layers.end() ? nullptr : *found;
 }
 
+// transformers divides these families' activations by scales, which it leaves unset if they are
+// not stored.
+bool lacks_awq_scales(Layers all, const Family& family) {
+  const auto types = split("starcoder2 falcon mpt gptj gpt_neox gpt_bigcode bloom", ' ');
+  return std::ranges::count(types, family.model_type) > 0 &&
+         std::ranges::none_of(all, [](const Layer* one) { return one->name.ends_with(".scales"); });
+}
+
 // What the family's own ways add to the rules of a format that is meant for these runtimes.
 void apply_family_rules(const Format& format, Layers all, Layers packed, const Json& config,
                         const Family& family, Support& transformers, Support& vllm) {
@@ -120,6 +129,8 @@ void apply_family_rules(const Format& format, Layers all, Layers packed, const J
   if (loading.decodes_on_load && &format == &compressed_tensors_format() &&
       member(manifest_in(config), "dequantize") != true)
     transformers = {Level::No, "it needs one scheme, and \"dequantize\" set, for this family"};
+  if (&format == &awq_format() && lacks_awq_scales(all, family))
+    transformers = {Level::No, "it needs the AWQ method's act.scales for this family"};
   if (!has_separate_experts(all)) return;
   if (loading.vllm_needs_fused) vllm = {Level::No, "it reads only fused experts of this family"};
   if (loading.vllm_needs_numbers && names_projections(&format, family))
@@ -144,6 +155,10 @@ bool in_usual_blocks(const Layer* layer, const Family& family) {
 void weigh_transformers(RuntimeSupport& runtime, const Format* format, Layers packed,
                         const Json& config, const Family& family) {
   using enum Checked::Result;
+  if (format == &gpt_oss_format() && family.model_type == "gpt_oss") {
+    runtime.basis = kTested;
+    return;
+  }
   const bool is_tested =
       format == nullptr || format == &auto_round_format() || format == &compressed_tensors_format();
   const auto result_of = [&](std::string_view type) {

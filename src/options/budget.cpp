@@ -67,7 +67,7 @@ std::optional<Budget> read_limit(const QuantizeOptions& options) {
 std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request) {
   const std::optional<Budget> limit = read_limit(options);
   if (!limit) return std::nullopt;
-  if (!request.format->scheme_fault({}).empty()) {
+  if (!request.format->scheme_fault({.bits = 8}).empty()) {
     fail_usage("the {} format has only one width; a budget needs another --format",
                request.format->name());
   }

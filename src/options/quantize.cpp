@@ -19,10 +19,18 @@ const Format& format_for_cache() {
   return *first_format([](const Format& format) { return format.traits().holds_cache_scales; });
 }
 
+// Scripts count on such a recipe giving compressed-tensors, which also takes any flags.
+bool is_foreign_awq(const Recipe& recipe) {
+  return recipe.format == &awq_format() && recipe.method.empty();
+}
+
 const Format& choose_format(const QuantizeOptions& options, const Request& request) {
   if (!options.format.empty()) return format_named(options.format);
-  if (const Format* of_recipe = request.recipe.format)
-    return of_recipe->traits().writable ? *of_recipe : compressed_tensors_format();
+  if (const Format* of_recipe = request.recipe.format) {
+    return of_recipe->traits().writable && !is_foreign_awq(request.recipe)
+               ? *of_recipe
+               : compressed_tensors_format();
+  }
   if (!options.kv_cache.empty()) return format_for_cache();
   const Format* implied = first_format([&](const Format& format) {
     return request.scheme && format.is_implied_by(request.scheme->scheme);
@@ -89,6 +97,8 @@ Request read_request(const QuantizeOptions& options) {
   if (!options.scheme.empty()) request.scheme = parse_scheme(options.scheme);
   if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
   request.format = &choose_format(options, request);
+  if (options.format.empty() && is_foreign_awq(request.recipe))
+    request.recipe.ignored_keys.emplace_back("quant_method (add --format awq for AWQ's packing)");
   request.recipe_method = method_of(request.recipe);
   request.method = &choose_method(options, request);
   request.fp8_kv_cache = wants_fp8_kv_cache(options, request);

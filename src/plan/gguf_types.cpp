@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "codecs/block_types.h"
+#include "formats/gguf_layouts.h"
 
 namespace bitpress {
 namespace {
@@ -226,12 +227,11 @@ std::vector<GgufMatrix> gguf_matrices(Plan& plan) {
 }
 
 void set_gguf_type(GgufMatrix matrix, const GgmlType& type) {
-  const BlockType* blocks = find_block_type(type.name);
   for (Job& job : matrix) {
-    job.action = blocks != nullptr ? Job::Action::Quantize : Job::Action::Decode;
     job.layer.dtype = type.dtype.value_or(job.layer.dtype);
-    job.layer.scheme = blocks != nullptr ? std::optional(blocks->scheme()) : std::nullopt;
-    job.layer.layout = blocks != nullptr ? block_layout() : nullptr;
+    job.layer.scheme.reset();
+    job.layer.layout = nullptr;
+    job.action = store_as(type, job.layer) ? Job::Action::Quantize : Job::Action::Decode;
   }
 }
 

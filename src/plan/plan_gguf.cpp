@@ -125,6 +125,12 @@ void check_tables(const Conversion& conversion) {
   }
 }
 
+bool has_unrounded_yarn(const DecoderOptions& decoder) {
+  return std::ranges::any_of(decoder.layers, [](const BlockOptions& block) {
+    return block.attention.rope && !block.attention.rope->settings.truncates;
+  });
+}
+
 Json metadata_of(const Source& source, const GgufModel& model) {
   const Checkpoint& checkpoint = source.checkpoint();
   Json metadata{{"general.architecture", model.architecture},
@@ -159,11 +165,9 @@ void avoid_misleading_name(Json& metadata) {
 
 std::vector<Job> gguf_jobs(const Source& source) { return Conversion(source).jobs; }
 
-Plan plan_gguf(const Source& source, const Request& request) {
-  Plan plan = start_plan(source, "quantize");
+Plan start_gguf_plan(const Source& source, std::string command) {
+  Plan plan = start_plan(source, std::move(command));
   plan.format = &gguf_format();
-  plan.method = request.method;
-  plan.calibration = request.calibration;
   const Checkpoint& checkpoint = source.checkpoint();
   Conversion conversion(source);
   const GgufModel& model = conversion.model;
@@ -176,6 +180,13 @@ Plan plan_gguf(const Source& source, const Request& request) {
               model.architecture, difference);
   }
   check_tables(conversion);
+  if (has_unrounded_yarn(conversion.decoder)) {
+    plan.warnings.emplace_back(
+        "llama.cpp ignores \"truncate\": false and rounds the ends of YaRN's ramp, for any GGUF "
+        "file "
+        "of this model, so long texts run somewhat differently; `bitpress eval --against` shows "
+        "how much");
+  }
   plan.jobs = std::move(conversion.jobs);
   for (const auto& [reason, tensors] : conversion.left_out) {
     plan.warnings.push_back(
@@ -191,6 +202,13 @@ Plan plan_gguf(const Source& source, const Request& request) {
                                              model.vocabulary, plan.metadata),
                     std::back_inserter(plan.warnings));
   avoid_misleading_name(plan.metadata);
+  return plan;
+}
+
+Plan plan_gguf(const Source& source, const Request& request) {
+  Plan plan = start_gguf_plan(source, "quantize");
+  plan.method = request.method;
+  plan.calibration = request.calibration;
   choose_gguf_types(request, plan);
   return plan;
 }

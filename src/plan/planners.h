@@ -22,6 +22,9 @@ void add_quantize_jobs(const Request& request, Plan& plan);
 // that are omitted. Matrices are Quantize, but lack a scheme.
 std::vector<Job> gguf_jobs(const Source& source);
 
+// A plan with those jobs and the file's metadata, which lacks only general.file_type.
+Plan start_gguf_plan(const Source& source, std::string command);
+
 // Gives each expert that the plan takes out of a fused tensor its own biases.
 void split_fused_biases(Plan& plan);
 // Decodes separate experts into fused tensors, if the family's runtimes load no others in float.

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "codecs/block_types.h"
+#include "formats/gguf_layouts.h"
 #include "formats/gguf_names.h"
 #include "source/tensor_view.h"
 
@@ -170,18 +170,14 @@ class WeightMaker {
   Weight piece(const GgufName& name, const GgufRun& run, size_t expert) {
     const StoredTensor& stored = slice(name, run, expert);
     taken_[checkpoint_.find(run.tensor)] += stored.bytes();
-    const BlockType* type = stored.blocks ? find_block_type(stored.blocks->name) : nullptr;
-    if (type == nullptr && !is_float(stored.dtype)) {
+    Weight weight{plain_layer(
+        {name.weight, stored.blocks ? source_.dtype() : stored.dtype, shape_in_weights(stored)})};
+    if (stored.blocks != nullptr ? !store_as(*stored.blocks, weight) : !is_float(stored.dtype)) {
       fail_tensor(stored.file->path(), stored.name,
                   "is {}, which bitpress cannot decode; use the model in another of GGUF's types",
                   stored.blocks != nullptr ? stored.blocks->name : dtype_name(stored.dtype));
     }
-    Weight weight{plain_layer(
-        {name.weight, type != nullptr ? source_.dtype() : stored.dtype, shape_in_weights(stored)})};
     weight.stored = {&stored};
-    if (type == nullptr) return weight;
-    weight.scheme = type->scheme();
-    weight.layout = block_layout();
     return weight;
   }
 

@@ -20,6 +20,13 @@ size_t rows_in_window(size_t row_bytes) {
   return round_up(std::max<size_t>(1, kWindowBytes / row_bytes), kRowAlignment);
 }
 
+// Fused experts that are each stored transposed are viewed side by side: the columns after the
+// weight's last are the next expert's.
+size_t experts_in(const TensorView& view) {
+  const TensorView::Axis& cols = view.stored_cols;
+  return cols.count == 0 ? 1 : (cols.first + (cols.count - 1) * cols.step) / view.weight->cols + 1;
+}
+
 void load_sparse(const Weight& weight, const Strip& stored, Strip& dense) {
   const size_t last_field = stored.fields().size() - 1;
   for (size_t row = stored.first_row(); row < stored.end_row(); ++row) {
@@ -146,39 +153,60 @@ void ViewReader::open(const TensorView& view, size_t end_row) {
   end_row_ = end_row;
   loaded_begin_ = loaded_end_ = 0;
   const TensorView::Axis& rows = view.stored_rows;
-  const size_t count = view.transposed ? rows.count : end_row;
+  const size_t count = view.transposed ? rows.count * experts_in(view) : end_row;
   reader_.open(*view.weight, count == 0 ? rows.first : rows.first + (count - 1) * rows.step + 1);
 }
 
 Tile& ViewReader::codes(size_t row, size_t count) {
-  return reader_.codes(view_.stored_rows.first + row, count);
+  const size_t step = view_.stored_rows.step;
+  Tile& tile = reader_.codes(view_.stored_rows.first + row * step, (count - 1) * step + 1);
+  if (step == 1) return tile;
+  for (size_t r = 1; r < count; ++r) tile.copy_rows(tile, r * step, 1, r);
+  tile.rows = count;
+  tile.scales.resize(count * tile.groups);
+  tile.zeros.resize(count * tile.groups);
+  if (!tile.offsets.empty()) tile.offsets.resize(count * tile.groups);
+  return tile;
 }
 
 // Makes a window of the view's rows from the stored ones, a tile of those at a time.
 void ViewReader::gather(size_t row, size_t count) {
   if (row >= loaded_begin_ && row + count <= loaded_end_) return;
-  const size_t ahead = view_.transposed ? rows_in_window(cols_ * sizeof(float)) : 0;
+  const size_t width = view_.weight->cols;
+  const bool by_expert = experts_in(view_) > 1;
+  size_t ahead = view_.transposed ? rows_in_window(cols_ * sizeof(float)) : 0;
+  if (by_expert) ahead = std::min(ahead, width - (view_.stored_cols.first + row) % width);
   loaded_begin_ = row;
   loaded_end_ = std::max(row + count, std::min(row + ahead, end_row_));
-  const TensorView window = view_.slice_rows(row, loaded_end_ - row);
-  const TensorView::Axis& rows = window.stored_rows;
-  const TensorView::Axis& cols = window.stored_cols;
-  const size_t span = (cols.count - 1) * cols.step + 1;
-  gathered_.resize(rows.count * cols.count);
-  widened_.resize(kTileRows * span);
-  for (size_t done = 0; done < rows.count; done += kTileRows) {
-    const size_t taken = std::min(kTileRows, rows.count - done);
-    const Rows stored = reader_.numbers(rows.first + done * rows.step, (taken - 1) * rows.step + 1);
-    for (size_t r = 0; r < taken; ++r) {
-      float* values = &widened_[r * span];
-      widen(stored.row(r * rows.step) + cols.first * dtype_bytes(stored.dtype), stored.dtype,
-            values, span);
-      for (size_t k = 1; cols.step > 1 && k < cols.count; ++k) values[k] = values[k * cols.step];
-      if (!view_.transposed) std::copy_n(values, cols_, &gathered_[(done + r) * cols_]);
+  gathered_.resize((loaded_end_ - row) * cols_);
+  for (size_t first = row; first < loaded_end_;) {
+    TensorView window = view_.slice_rows(first, loaded_end_ - first);
+    TensorView::Axis& rows = window.stored_rows;
+    TensorView::Axis& cols = window.stored_cols;
+    if (by_expert) {
+      rows.first += cols.first / width * rows.count;
+      cols.first %= width;
+      cols.count = std::min(cols.count, width - cols.first);
     }
-    if (view_.transposed)
-      transpose_words(widened_.data(), span * sizeof(float), &gathered_[done],
-                      cols_ * sizeof(float), taken, cols.count);
+    float* const to = &gathered_[(first - row) * cols_];
+    const size_t span = (cols.count - 1) * cols.step + 1;
+    widened_.resize(kTileRows * span);
+    for (size_t done = 0; done < rows.count; done += kTileRows) {
+      const size_t taken = std::min(kTileRows, rows.count - done);
+      const Rows stored =
+          reader_.numbers(rows.first + done * rows.step, (taken - 1) * rows.step + 1);
+      for (size_t r = 0; r < taken; ++r) {
+        float* values = &widened_[r * span];
+        widen(stored.row(r * rows.step) + cols.first * dtype_bytes(stored.dtype), stored.dtype,
+              values, span);
+        for (size_t k = 1; cols.step > 1 && k < cols.count; ++k) values[k] = values[k * cols.step];
+        if (!view_.transposed) std::copy_n(values, cols_, to + (done + r) * cols_);
+      }
+      if (view_.transposed)
+        transpose_words(widened_.data(), span * sizeof(float), to + done, cols_ * sizeof(float),
+                        taken, cols.count);
+    }
+    first += window.rows();
   }
 }
 

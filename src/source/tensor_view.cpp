@@ -64,8 +64,8 @@ std::vector<Matrix> split_experts(const Weight& weight, const Source& source) {
   // No shape shows that columns alternate, so only GPT-OSS's own tensors, with biases, are trusted.
   if (order == Experts::Interleaved && source.find(module + "_bias") == nullptr) return {};
 
-  const bool transposed = is_bias || order != Experts::OutputsFirst;
-  const size_t stored_rows = is_bias ? 1 : weight.shape[1];
+  const bool transposed = is_bias || (order != Experts::OutputsFirst && !weight.transposed);
+  const size_t stored_rows = weight.rows / weight.shape[0];
   const size_t all_outputs = transposed ? weight.cols : stored_rows;
   if (all_outputs % shares != 0) return {};
   const size_t outputs = all_outputs / shares;
@@ -102,7 +102,11 @@ bool is_fused_bias(const Weight& weight) {
 }
 
 Matrix as_tensor(const Weight& weight) {
-  const TensorView stored = TensorView::of(weight);
+  TensorView stored = TensorView::of(weight);
+  if (weight.transposed && weight.shape.size() == 3) {  // each expert is transposed by itself
+    stored.stored_rows.count /= weight.shape[0];
+    stored.stored_cols.count *= weight.shape[0];
+  }
   return {plain_layer(weight), weight.transposed ? stored.transpose() : stored};
 }
 

@@ -30,6 +30,25 @@ void reorder_columns(std::span<float> values, std::span<const uint32_t> order) {
   }
 }
 
+// Puts a tile's columns in another order, in which each group stays together.
+void reorder_groups(Tile& tile, std::span<const uint32_t> order) {
+  const size_t size = tile.scheme.group_cols(tile.cols);
+  const std::vector<uint32_t> places = inverse_order(tile.columns);
+  std::vector<int8_t> codes(tile.cols);
+  std::vector<float> scales(tile.groups);
+  for (size_t r = 0; r < tile.rows; ++r) {
+    std::copy_n(tile.row(r), tile.cols, codes.begin());
+    std::copy_n(&tile.scales[r * tile.groups], tile.groups, scales.begin());
+    for (size_t g = 0; g < tile.groups; ++g) {
+      const size_t column = order.empty() ? g * size : order[g * size];
+      const size_t from = places.empty() ? column : places[column];
+      std::copy_n(&codes[from], size, tile.row(r) + g * size);
+      tile.scales[r * tile.groups + g] = scales[from / size];
+    }
+  }
+  tile.columns = order;
+}
+
 RoundResult round_reordered(const Layer& layer, const Rows& weights, FitOptions options,
                             Tile& tile) {
   const std::span<const uint32_t> order = layer.column_order();
@@ -161,6 +180,8 @@ void Worker::recode(const Job& job, size_t row, size_t count) {
              "has groups in activation order (g_idx), which cannot move to another format; "
              "`bitpress quantize` can round it again");
   }
+  if (!tile.columns.empty() || !job.layer.column_order().empty())
+    reorder_groups(tile, job.layer.column_order());
   tile.scheme = *job.layer.scheme;
   const size_t scales = tile.scales.size();
   scratch_.resize(2 * scales);

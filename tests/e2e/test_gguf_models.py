@@ -118,7 +118,6 @@ def test_what_llama_cpp_would_ignore_is_refused(bitpress, tiny_model, out, name)
         ("qwen3_moe", {"norm_topk_prob": False}, "insists on norm_topk_prob"),
         ("qwen3", {"layer_types": ["sliding_attention"] * 2, "use_sliding_window": True}, "of 9"),
         ("gemma2", {"query_pre_attn_scalar": 32, "attn_logit_softcapping": None}, "takes 50"),
-        ("gpt_oss", {"swiglu_limit": 7.0}, "truncate"),
         ("gpt2", {"scale_attn_weights": False}, "attention's scale"),
     ],
 )
@@ -133,6 +132,17 @@ def test_a_refusal_names_the_option(bitpress, tiny_model, tmp_path, out, name, k
     write_json(folder / "config.json", config)
     message = bitpress.refusal(folder, out, "--format", "gguf")
     assert "config.json" in message and cause in message
+
+
+def test_a_ramp_that_no_file_can_describe_is_a_warning(bitpress, tmp_path):
+    folder = save(RUNNABLE["gpt_oss"], tmp_path / "model")
+    config = read_json(folder / "config.json") | {"swiglu_limit": 7.0}
+    for truncate in (False, True):
+        config["rope_parameters"]["truncate"] = truncate
+        write_json(folder / "config.json", config)
+        summary = bitpress.quantize(folder, tmp_path / f"{truncate}.gguf")
+        assert ("truncate" in str(summary["warnings"])) != truncate
+    assert (tmp_path / "False.gguf").read_bytes() == (tmp_path / "True.gguf").read_bytes()
 
 
 @pytest.mark.parametrize("name", params(sorted(LACKING)))
