@@ -52,10 +52,10 @@ def floor(source: Path, *flags: str, write: Callable[..., Command] = quantize) -
     return Contender("floor: `cp -r` of the output", copy, original)
 
 
-def w4() -> list[Contender]:
+def both_methods(flags: tuple[str, ...]) -> list[Contender]:
     source = workspace.llama_1b()
-    return [floor(source, "--method", "rtn", *W4_G128)] + [
-        Contender(f"bitpress {method}", quantize(source, "--method", method, *W4_G128), source)
+    return [floor(source, "--method", "rtn", *flags)] + [
+        Contender(f"bitpress {method}", quantize(source, "--method", method, *flags), source)
         for method in ("rtn", "search")
     ]
 
@@ -132,13 +132,14 @@ def many_tensors() -> list[Contender]:
 SUITES = {
     "w4": Suite(
         "Synthetic Llama-3.2-1B (2.47 GB of bf16) to W4 g128",
-        w4,
+        partial(both_methods, W4_G128),
         peers=(
             partial(peers.autoround_model_free, compiled=True),
             partial(peers.autoround_model_free, compiled=False),
             peers.llama_quantize_q4_0,
         ),
     ),
+    "awq": Suite("Synthetic Llama-3.2-1B to AWQ", partial(both_methods, ("--format", "awq"))),
     **{
         f"formats-{name}": Suite(
             f"Synthetic Llama-3.2-1B with `{' '.join(flags)}`",

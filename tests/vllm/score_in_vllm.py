@@ -5,12 +5,14 @@ usage: score_in_vllm.py TOKENS_JSON FOLDER...
 Writes FOLDER.json for each: the log-probability of every token but the first, or the error.
 """
 
+import importlib
 import json
 import os
 import signal
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 SECONDS_EACH = 300
 
@@ -24,10 +26,41 @@ os.environ.update(
     VLLM_CPU_OMP_THREADS_BIND="nobind",
     OMP_NUM_THREADS="1",
     TORCHDYNAMO_DISABLE="1",
+    TRITON_INTERPRET="1",
 )
 
+import torch  # noqa: E402
+import triton.language  # noqa: E402
+import vllm._custom_ops  # noqa: E402
 import vllm.v1.engine.llm_engine  # noqa: E402
 import vllm.v1.worker.cpu_worker  # noqa: E402
+
+EMBEDDING = (
+    "vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors_embedding"
+)
+
+
+def plain_product(input, q_weight, scales, zeros, bias, **_):
+    """What vLLM's 4-bit kernel computes, from the tensors that vLLM has repacked for it."""
+
+    def unpack(words):
+        return (words[..., None] >> torch.arange(0, 32, 4) & 15).flatten(1)
+
+    inputs = input.shape[-1]
+    codes = unpack(q_weight.view(-1, inputs, 2).transpose(0, 1).flatten(1))
+    groups = torch.arange(inputs) // (inputs // len(scales))
+    weight = (codes - (8 if zeros is None else unpack(zeros)[groups])) * scales[groups].float()
+    return (input.float() @ weight + (0 if bias is None else bias)).to(input.dtype)
+
+
+def supply_kernels() -> None:
+    if not hasattr(torch.ops._C, "cpu_gemm_wna16"):
+        print("This CPU lacks AVX-512, so PyTorch stands in for the 4-bit kernel.", flush=True)
+        vllm._custom_ops.cpu_gemm_wna16 = plain_product
+    # The lookup in a packed embedding is a GPU kernel, which Triton's interpreter can run.
+    module = importlib.import_module(EMBEDDING)
+    with mock.patch.multiple("vllm.triton_utils", triton=triton, tl=triton.language):
+        importlib.reload(module)
 
 
 def score(folder: str, tokens: list[int]) -> list[float]:
@@ -50,6 +83,7 @@ def score(folder: str, tokens: list[int]) -> list[float]:
 
 
 def main(tokens: str, *folders: str) -> None:
+    supply_kernels()
     # Importing vLLM is slow and a process holds one engine, so fork for each checkpoint.
     for folder in folders:
         if child := os.fork():

@@ -1,6 +1,7 @@
 """vLLM's CPU build loads our checkpoints and computes what we decode. Run by `make test-vllm`.
 
 That build has kernels for 4-bit weights, W8A8 and FP8_DYNAMIC only, and none for packed experts.
+Without AVX-512 it lacks the first too, and score_in_vllm.py puts a plain product in its place.
 """
 
 import json
@@ -28,6 +29,10 @@ CASES = {
     "gptq-mixed": (f"--format gptq --group-size 32 {HEAD_AND_FLOATS}", 0.008),
     "compressed-tensors": ("--format compressed-tensors", 0.008),
     "compressed-tensors-mixed": (f"--format compressed-tensors --asym {HEAD_AND_FLOATS}", 0.008),
+    "embedding": ("--format compressed-tensors --include embed_tokens --include lm_head", 0.008),
+    "awq": ("--format awq", 0.008),
+    "awq-mixed": (f"--format awq --group-size 32 {HEAD_AND_FLOATS}", 0.008),
+    "awq-symmetric-rows": ("--format awq --scheme W4G-1", 0.008),
     "W8A8": ("--scheme W8A8", 0.015),
     "FP8_DYNAMIC": ("--scheme FP8_DYNAMIC", 0.03),
 }
