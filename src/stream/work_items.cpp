@@ -16,6 +16,8 @@ namespace {
 constexpr uint64_t kCopyBytes = 8 << 20;
 constexpr uint64_t kRowMajorBytes = 8 << 20;
 constexpr uint64_t kTransposedBytes = 24 << 20;  // all in memory at once, for long writes
+// AWQ's strips take a write for each column. This holds the largest layers of an 8B model whole.
+constexpr uint64_t kByColumnBytes = 36 << 20;
 
 void add_bytes(WorkItem::Kind kind, size_t index, uint64_t bytes, std::vector<WorkItem>& items) {
   for (uint64_t at = 0; at < bytes; at += kCopyBytes) {
@@ -28,10 +30,12 @@ void add_rows(const Job& job, size_t index, std::vector<WorkItem>& items) {
   const Layer& layer = job.layer;
   const Weight& weight = *job.source.weight;
   const bool across = job.fields[0].segments > 1 || job.source.transposed;
-  const size_t count =
-      job.action == Job::Action::Ternarize
-          ? 1  // its scale needs every row
-          : ceil_div(job.fields[0].bytes(), across ? kTransposedBytes : kRowMajorBytes);
+  const uint64_t most_bytes = job.fields[0].segments == layer.cols && layer.scheme ? kByColumnBytes
+                              : across ? kTransposedBytes
+                                       : kRowMajorBytes;
+  const size_t count = job.action == Job::Action::Ternarize
+                           ? 1  // its scale needs every row
+                           : ceil_div(job.fields[0].bytes(), most_bytes);
   const size_t step = round_up(ceil_div(layer.rows, count), kRowAlignment);
   const double row_bytes =
       static_cast<double>(weight.stored_bytes()) / (weight.rows * weight.cols) * layer.cols;
