@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.h"
+#include "formats/packed_embedding.h"
 #include "source/source.h"
 
 namespace bitpress {
@@ -89,6 +91,27 @@ void warn_of_growth(const Plan& plan, Summary& summary) {
                   100.0 * (slid - dense) / dense));
 }
 
+// A head that was the embedding takes room of its own once it is compressed.
+void warn_of_untying(const Plan& plan, Summary& summary) {
+  const Weight* embedding = plan.source->tied_embedding();
+  if (embedding == nullptr || member(plan.config, "tie_word_embeddings") != false) return;
+  uint64_t untied = 0;
+  for (const Job& job : plan.jobs) {
+    if (job.role.kind == Role::Kind::Head && !job.layer.scheme) return;
+    if (job.source.weight != embedding && job.role.kind != Role::Kind::Head) continue;
+    for (const Field& field : job.fields) untied += field.bytes();
+  }
+  if (untied <= embedding->bytes()) return;
+  const uint64_t growth = untied - embedding->bytes();
+  const bool can_pack = takes_packed_embedding(plan.source->family());
+  summary.warnings.push_back(fmt::format(
+      "compressing lm_head unties it from the embedding, so the model grows by {}, from {} to {}; "
+      "for a smaller one leave it out{}",
+      format_bytes(growth), format_bytes(summary.output_bytes - growth),
+      format_bytes(summary.output_bytes),
+      can_pack ? ", or add --include embed_tokens in --format compressed-tensors" : ""));
+}
+
 }  // namespace
 
 Loadability claims_for(const Source& source, const Format* format,
@@ -121,6 +144,7 @@ Summary summarize(const Plan& plan, bool list_tensors) {
   summary.bits_per_weight = plan.count_bits().bits_per_weight();
   summary.budget = plan.budget;
   warn_of_growth(plan, summary);
+  warn_of_untying(plan, summary);
   if (plan.format == &gguf_format()) {
     summary.runtimes = where_gguf_loads(plan.metadata, plan.files.size());
     return summary;

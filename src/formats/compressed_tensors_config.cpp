@@ -156,6 +156,7 @@ Json compressed_tensors_config(const Contents& contents) {
   std::vector<std::string> ignore;
   std::set<std::string> listed;
   bool has_head = false;
+  bool decodes_on_load = contents.decodes_on_load;
   for (const Contents::Entry& entry : contents.entries) {
     has_head |= entry.is_head;
     const std::optional<Scheme>& scheme = entry.layer->scheme;
@@ -171,6 +172,10 @@ Json compressed_tensors_config(const Contents& contents) {
     });
     if (group == groups.end()) group = groups.insert(group, {*scheme, {}});
     group->second.push_back(target);
+    if (target.ends_with("embed_tokens")) {
+      group->second.emplace_back("Embedding");  // some of vLLM's models give that layer no name
+      decodes_on_load = true;                   // transformers touches its weight as it starts
+    }
     // SGLang takes "Linear" for a fused module before it looks for the names of its parts.
     std::ranges::copy(fused_names_of(target), std::back_inserter(group->second));
   }
@@ -194,7 +199,7 @@ Json compressed_tensors_config(const Contents& contents) {
                               ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
                               : Json()}};
   // transformers would decode all layers with the first group's scheme.
-  if (contents.decodes_on_load && groups.size() == 1) manifest["dequantize"] = true;
+  if (decodes_on_load && groups.size() == 1) manifest["dequantize"] = true;
   return manifest;
 }
 

@@ -10,6 +10,7 @@
 #include "families/roles.h"
 #include "formats/gpt_oss.h"
 #include "formats/manifest.h"
+#include "formats/packed_embedding.h"
 
 namespace bitpress {
 namespace {
@@ -43,7 +44,8 @@ bool splits_evenly(const Layer& layer, size_t ranks, const Heads& heads) {
     return layer.cols % ranks == 0 && cols % scheme.group_cols(cols) == 0 &&
            (!words || cols * scheme.bits % 32 == 0);
   }
-  if (split == Split::None || module.ends_with("lm_head")) return true;  // the head is padded
+  if (split == Split::None || module.ends_with("lm_head") || module.ends_with("embed_tokens"))
+    return true;  // the vocabulary is padded
   if (split == Split::KeyValueHeads && heads.key_value > 0)
     ranks = std::min(ranks, heads.key_value);
   const size_t rows = layer.rows / ranks;
@@ -112,15 +114,39 @@ bool lacks_awq_scales(Layers all, const Family& family) {
          std::ranges::none_of(all, [](const Layer* one) { return one->name.ends_with(".scales"); });
 }
 
+bool is_embedding(Role role) { return role.kind == Role::Kind::Embedding; }
+
+bool is_known_with_packed_embedding(const Format* format, const Family& family) {
+  return format == &compressed_tensors_format() && takes_packed_embedding(family);
+}
+
+void apply_embedding_rules(const Layer& embedding, Layers all, const Json& config,
+                           const Family& family, Support& transformers, Support& vllm) {
+  const Json& manifest = manifest_in(config);
+  if (member(manifest, "dequantize") != true || member(manifest, "config_groups").size() != 1) {
+    transformers = {Level::No,
+                    "it needs one scheme, and \"dequantize\" set, for a packed embedding"};
+  }
+  if (!suits_an_embedding(*embedding.scheme))
+    vllm = {Level::No, "it takes an embedding only as symmetric integers of 2, 4 or 8 bits"};
+  const auto is_head = [](Role role) { return role.kind == Role::Kind::Head; };
+  if (member(config, "tie_word_embeddings") == true || first_with(all, family, is_head) == nullptr)
+    transformers = vllm = {Level::No, "a tied head cannot share a packed embedding"};
+}
+
 // What the family's own ways add to the rules of a format that is meant for these runtimes.
 void apply_family_rules(const Format& format, Layers all, Layers packed, const Json& config,
                         const Family& family, Support& transformers, Support& vllm) {
   const Loading& loading = family.loading;
-  const auto needs_float = [](Role role) {
-    return role.kind == Role::Kind::Embedding || role.kind == Role::Kind::Probed;
+  const bool knows_embedding = is_known_with_packed_embedding(&format, family);
+  const auto needs_float = [&](Role role) {
+    return (role.kind == Role::Kind::Embedding && !knows_embedding) ||
+           role.kind == Role::Kind::Probed;
   };
   if (const Layer* layer = first_with(packed, family, needs_float))
     transformers = {Level::No, fmt::format("it needs {} in float", layer->module())};
+  if (const Layer* layer = knows_embedding ? first_with(packed, family, is_embedding) : nullptr)
+    apply_embedding_rules(*layer, all, config, family, transformers, vllm);
   const auto is_fused = [](Role role) {
     return role.kind == Role::Kind::FusedExperts && role.tower == Role::Tower::Text;
   };
@@ -279,11 +305,11 @@ Loadability where_it_loads(const Format* format, const std::vector<const Layer*>
     weigh_transformers(result.runtimes[0], format, layers, config, family);
   if (!result.runtimes[0].loads) result.runtimes[0].note += advice_on_formats(format, family);
   const bool in_vllm = checked_of(family.model_type).in_vllm;
-  const auto is_embedding = [](Role role) { return role.kind == Role::Kind::Embedding; };
   if (result.runtimes[1].loads && !in_vllm) {
     leave_unchecked(result.runtimes[1],
                     fmt::format("no model of its own is known to take {}", family.model_type));
-  } else if (result.runtimes[1].loads && first_with(layers, family, is_embedding) != nullptr) {
+  } else if (result.runtimes[1].loads && !is_known_with_packed_embedding(format, family) &&
+             first_with(layers, family, is_embedding) != nullptr) {
     leave_unchecked(result.runtimes[1], "an embedding is packed");
   }
   if (misreads && format == nullptr)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "plan/embedding.h"
 
 namespace bitpress {
 namespace {
@@ -93,7 +94,8 @@ void apply_recipe(const Request& request, std::vector<Choice>& choices, Plan& pl
     const bool by_flag = choice.role.kind == Role::Kind::AdaLn && request.quantize_adaln &&
                          !request.recipe.quantize_adaln;
     if (by_flag || (verdict.scheme && (usual || asked))) {
-      if (!can_compress(choice, *request.format))
+      if (!can_compress(choice, *request.format) &&
+          !is_packable_embedding(choice, *request.format, source))
         refuse_role(choice, *request.format, "the recipe");
       choice.layer.scheme = request.with_flags(verdict.scheme.value_or(request.recipe.scheme));
       choice.names_group_size = verdict.names_group_size;
@@ -131,6 +133,13 @@ void apply_include(const Pattern& pattern, const Request& request, std::vector<C
     used = true;
   }
   if (used) return;
+  // Only by a pattern of its own, so that a wide one does not take it along.
+  for (Choice& choice : choices) {
+    if (!is_packable_embedding(choice, *request.format, source) || !matches(pattern, choice))
+      continue;
+    if (!choice.layer.scheme) choice.layer.scheme = request.with_flags(request.recipe.scheme);
+    return;
+  }
   if (refused != nullptr) refuse_role(*refused, *request.format, pattern.label());
   check_matches_some_weight(pattern, source);
   fail_usage("{} matches no matrix; norms, biases and convolutions always stay", pattern.label());
@@ -160,6 +169,7 @@ std::vector<Choice> choose_schemes(const Request& request, Plan& plan) {
     choice.layer.scheme = chosen->second;
     choice.reason = "left in float by the budget";
   }
+  check_packed_embedding(request, choices, *plan.source);
   return choices;
 }
 
