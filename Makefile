@@ -42,7 +42,7 @@ test: unit-tests wheel
 
 test-families: unit-tests $(VENV)/.ready
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q --numprocesses 2 -m "" tests/families tests/e2e/test_runs.py \
-	  tests/e2e/test_gguf_models.py tests/e2e/test_gguf_reading.py
+	  tests/e2e/test_gguf_models.py tests/e2e/test_gguf_reading.py tests/e2e/test_mlx_models.py
 
 test-install: all wheel
 	$(VENV)/bin/pytest -q tests/install

@@ -60,6 +60,14 @@ def both_methods(flags: tuple[str, ...]) -> list[Contender]:
     ]
 
 
+def mlx(*flags: str) -> list[Contender]:
+    source, flags = workspace.llama_1b(), ("--format", "mlx", *flags)
+    return [floor(source, "--method", "rtn", *flags)] + [
+        Contender(f"bitpress {method}", quantize(source, "--method", method, *flags), source)
+        for method in ("rtn", "search")
+    ]
+
+
 def plain_rounding(flags: tuple[str, ...]) -> list[Contender]:
     source = workspace.llama_1b()
     rtn = ("--method", "rtn", *flags)
@@ -155,6 +163,10 @@ SUITES = {
         )
         for pattern in ("2:4", "2:8")
     },
+    "mlx": Suite("Synthetic Llama-3.2-1B to MLX at 4 bits", mlx),
+    "mlx-mxfp4": Suite(
+        "Synthetic Llama-3.2-1B to MLX in MXFP4", partial(mlx, "--scheme", "MXFP4A16")
+    ),
     "tensors": Suite("Experts of 32 by 32 to 4 bits", many_tensors),
     "memory": Suite("Peak memory on two threads, W4 g128", memory, timed=False),
     "eval": Suite(f"Perplexity of SmolLM2-135M on {EVAL_TOKENS:,} tokens, context 512", evaluation),

@@ -96,7 +96,10 @@ Inspection inspect_source(const Source& source) {
       claims_for(source, source.manifest().format, layers, source.checkpoint().config(),
                  fault.empty() ? missing_tensors(source) : std::vector<std::string>())
           .runtimes;
-  if (!fault.empty()) {
+  if (!fault.empty() && source.manifest().format == &mlx_format()) {
+    result.runtimes = {
+        {"mlx-lm", false, fmt::format("{}, as {}", kNotChecked, fault), {}, kNotChecked}};
+  } else if (!fault.empty()) {
     for (RuntimeSupport& runtime : result.runtimes) runtime = {runtime.name, false, fault};
   }
   return result;

@@ -30,8 +30,11 @@ float step_at(const Levels& levels, float value) {
 // How many steps a GGUF type has between a block's extremes, about.
 double steps_of(const BlockType& type) { return std::exp2(std::floor(type.bits())); }
 
-bool has_blocks(const Weight& weight) {
-  return std::ranges::any_of(weight.stored, &StoredTensor::blocks);
+// Whether any of the tensors that make it is packed, though it has no scheme of its own.
+bool has_packed_pieces(const Weight& weight) {
+  return weight.assembly && std::ranges::any_of(weight.assembly->pieces, [](const Weight& piece) {
+           return piece.scheme.has_value();
+         });
 }
 
 // The usual relative error of a layer's weights.
@@ -112,14 +115,15 @@ RowCheck::RowCheck(const Matrix& matrix, const Weight& source, const Tolerance& 
     : layer_(matrix.layer),
       weight_(*matrix.view.weight),
       tolerance_(tolerance),
-      is_copy_(!weight_.scheme && !weight_.sparsity && !has_blocks(weight_) &&
+      is_copy_(!weight_.scheme && !weight_.sparsity && !has_packed_pieces(weight_) &&
                !(tolerance.dequantized && weight_.role.is_matrix())),
       knows_noise_(!tolerance.dequantized && !weight_.assembly) {
-  if (source.scheme || source.dtype != weight_.dtype)
+  const bool is_changed = weight_.change != ValueChange::None || source.change != ValueChange::None;
+  if (source.scheme || source.dtype != weight_.dtype || is_changed)
     precision_ = weight_.dtype == DType::BF16  ? 0x1p-8
                  : weight_.dtype == DType::F16 ? 0x1p-11
                                                : 0x1p-24;
-  if (weight_.change != ValueChange::None || source.change != ValueChange::None) {
+  if (is_changed) {
     precision_ = std::max(precision_, 0x1p-21);
     floor_ = 1;
   }

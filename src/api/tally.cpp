@@ -119,6 +119,7 @@ Loadability claims_for(const Source& source, const Format* format,
                        const std::vector<std::string>& missing) {
   if (missing.empty()) return where_it_loads(format, layers, config, source.family());
   const std::string note = describe_missing(missing);
+  if (format == &mlx_format()) return {{{"mlx-lm", false, note}}};
   return {{{"transformers", false, note}, {"vLLM", false, note}}};
 }
 

@@ -10,6 +10,7 @@
 #include "codecs/cast.h"
 #include "codecs/sparse_row.h"
 #include "source/gguf_modules.h"
+#include "source/mlx_names.h"
 #include "source/reader.h"
 #include "source/source.h"
 
@@ -234,9 +235,10 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     for (Matrix& matrix : comparable(weight, model, source)) checks.push_back({std::move(matrix)});
     total += weight.bytes();
   }
-  if (source != nullptr && model.checkpoint().is_gguf()) {
+  const bool is_mlx = model.manifest().format == &mlx_format();
+  if (source != nullptr && (model.checkpoint().is_gguf() || is_mlx)) {
     checks.clear();
-    for (auto& [matrix, view] : pair_with_gguf(model, *source))
+    for (auto& [matrix, view] : (is_mlx ? pair_with_mlx : pair_with_gguf)(model, *source))
       checks.push_back({std::move(matrix), view});
   } else if (source != nullptr) {
     pair_with_source(checks, model, *source);

@@ -70,7 +70,11 @@ LayerSet::Option price(const LayerSet& set, const std::optional<Scheme>& scheme,
 
 // "layers.0.self_attn.q_proj+k_proj+v_proj"
 std::string name_of(const LayerSet& set) {
-  if (!set.jobs[0]->tensor.empty()) return module_of(set.jobs[0]->tensor);
+  if (const std::string& last = set.jobs.back()->tensor; !last.empty()) {
+    const std::string first = module_of(set.jobs[0]->tensor);
+    const std::string other = module_of(last);
+    return first == other ? first : first + "+" + other.substr(other.rfind('.') + 1);
+  }
   std::string name = set.jobs[0]->layer.module();
   if (set.jobs.size() > 1 && !experts_of(name).empty()) return experts_of(name);
   for (size_t i = 1; i < set.jobs.size(); ++i) {
@@ -87,8 +91,8 @@ std::vector<LayerSet> list_layer_sets(const Plan& plan, const Request& request) 
   std::map<std::string, size_t> places;
   for (const Job& job : plan.jobs) {
     if (job.action != Job::Action::Quantize || !job.reason.empty()) continue;
-    const std::string fused =
-        plan.format->traits().fuses_layers ? fused_set_of(job.layer.module()) : job.tensor;
+    std::string fused = shared_set_of(job.layer.module(), *plan.format);
+    if (fused.empty()) fused = job.tensor;
     const auto [place, is_new] =
         places.emplace(fused.empty() ? job.layer.name : fused, sets.size());
     if (is_new) sets.emplace_back();

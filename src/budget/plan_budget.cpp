@@ -19,9 +19,12 @@ using Mix = std::vector<size_t>;
 
 // A request under which every layer fits, so that its plan shows which are to be compressed.
 Request with_whole_rows(Request request) {
-  request.scheme = {{.group_size = kPerRow}, true};
+  // A format without whole rows leaves in float what its smallest groups do not fit.
+  const bool has_rows = !request.format->traits().mixes_groups;
+  request.scheme = {{.group_size = has_rows ? kPerRow : static_cast<int>(kGroupSizes.back())},
+                    true};
   request.group_size.reset();
-  request.names_group_size = true;
+  request.names_group_size = has_rows;
   return request;
 }
 
@@ -141,6 +144,10 @@ class Fitter {
         return "name fewer tensors in --ignore and --layer-config";
       return budget_.names_options ? "name narrower types in --options, down to IQ2_XXS"
                                    : "there is no narrower type for rows of these widths";
+    }
+    if (request_.format == &mlx_format()) {
+      return budget_.names_options ? "name fewer bits or larger groups in --options, down to W2G128"
+                                   : "there is no narrower scheme; try --format gguf";
     }
     const bool is_least = std::ranges::all_of(smallest.jobs, [](const Job& job) {
       return !job.layer.scheme ||

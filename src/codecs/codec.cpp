@@ -10,6 +10,7 @@ constexpr const Codec* kCodecs[] = {
     &kIntegerCodec,  //
     &kFp8Codec,
     &kMxfp4Codec,
+    &kAffineCodec,
 };
 
 }  // namespace

@@ -12,12 +12,22 @@ namespace bitpress {
 
 std::span<const Format* const> all_formats() {
   static const std::array formats{
-      &auto_round_format(),    &compressed_tensors_format(), &gptq_format(),
-      &groupwise_int_format(), &fp8_perrow_format(),         &fp8_block_format(),
-      &awq_format(),           &slidesparse_format(),        &gguf_format(),
-      &gpt_oss_format(),
+      &auto_round_format(), &compressed_tensors_format(),
+      &gptq_format(),       &groupwise_int_format(),
+      &fp8_perrow_format(), &fp8_block_format(),
+      &awq_format(),        &slidesparse_format(),
+      &gguf_format(),       &gpt_oss_format(),
+      &mlx_format(),
   };
   return formats;
+}
+
+std::string shared_set_of(const std::string& module, const Format& format) {
+  if (format.traits().fuses_layers) return fused_set_of(module);
+  const std::string experts = format.traits().stacks_experts ? experts_of(module) : "";
+  if (experts.empty()) return "";
+  // Sources may hold gates and the layers beside them as one tensor.
+  return experts + (split_of(module) == Split::Inputs ? ".down_proj" : ".gate_up_proj");
 }
 
 const Format& format_named(std::string_view name) {

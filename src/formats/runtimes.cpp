@@ -10,6 +10,7 @@
 #include "families/roles.h"
 #include "formats/gpt_oss.h"
 #include "formats/manifest.h"
+#include "formats/mlx.h"
 #include "formats/packed_embedding.h"
 
 namespace bitpress {
@@ -262,6 +263,7 @@ std::string advice_on_groups(const std::vector<const Layer*>& layers, const Head
 
 Loadability where_it_loads(const Format* format, const std::vector<const Layer*>& all_layers,
                            const Json& config, const Family& family) {
+  if (format == &mlx_format()) return where_mlx_loads(config, family);
   std::vector<const Layer*> layers;
   std::copy_if(all_layers.begin(), all_layers.end(), std::back_inserter(layers),
                [](const Layer* layer) { return layer->is_encoded(); });

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "codecs/cast.h"
+#include "codecs/mlx_mxfp4.h"
 #include "codecs/sparse_row.h"
 #include "methods/methods.h"
 #include "source/reader.h"
@@ -62,6 +63,12 @@ std::vector<float> guess_for_head(const Source& source, const Weight& head) {
   return importance;
 }
 
+// GGUF's types and MLX's.
+bool packs_every_head(const Scheme& scheme) {
+  return scheme.blocks != nullptr || scheme.codec == &kAffineCodec ||
+         scheme.codec == &kMlxMxfp4Codec;
+}
+
 // Guesses each input's energy. It grows about as the gain of the norm before the layer does. And
 // training leaves the strongest inputs small weights in v_proj and up_proj, and large ones in
 // gate_proj. The powers were fitted to SmolLM2's activations.
@@ -70,7 +77,7 @@ std::vector<float> guess_importance(const Source& source, const Layer& layer) {
   if (!layer.transposed && is_conv1d(module, source.family()))
     return {};  // groups run along outputs
   if (const Weight* weight = source.find(layer.name);
-      weight != nullptr && layer.scheme && layer.scheme->blocks != nullptr) {
+      weight != nullptr && layer.scheme && packs_every_head(*layer.scheme)) {
     const bool is_tied = weight->role.kind == Role::Kind::Embedding && source.head() == nullptr &&
                          weight == source.tied_embedding();
     if (is_tied || weight == source.head()) return guess_for_head(source, *weight);

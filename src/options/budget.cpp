@@ -36,7 +36,7 @@ void add_named_option(std::string_view name, const Request& request, Budget& bud
     return;
   }
   const NamedScheme named = parse_scheme(name);
-  if (!has_free_scales(named.scheme)) {
+  if (!has_free_scales(named.scheme) && named.scheme.codec != &kAffineCodec) {
     fail_usage("--options takes integer weights with float activations, such as W8G128, and not {}",
                name);
   }

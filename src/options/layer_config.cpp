@@ -26,7 +26,7 @@ void add_layer_config(const std::string& argument, Request& request) {
   if (request.budget) fail_usage("a budget chooses each layer's scheme; leave out --layer-config");
   Recipe& recipe = request.recipe;
   recipe.scheme = request.with_flags(recipe.scheme);
-  if (!has_free_scales(recipe.scheme))
+  if (!has_free_scales(recipe.scheme) && recipe.scheme.codec != &kAffineCodec)
     fail_usage(
         "--layer-config is for integer weights with float activations; use --ignore or --recipe");
   for (Rule& rule : recipe.rules) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "families/mlx_architecture.h"
 #include "plan/embedding.h"
 
 namespace bitpress {
@@ -39,7 +40,9 @@ bool matches(const Pattern& pattern, const Choice& choice) {
 }
 
 bool can_compress(const Choice& choice, const Format& format) {
-  return !format.traits().stores_modules || choice.role.is_linear_module();
+  const Format::Traits& traits = format.traits();
+  return !traits.stores_modules || choice.role.is_linear_module() ||
+         choice.role.is_usual_in(traits.scope);
 }
 
 [[noreturn]] void refuse_role(const Choice& choice, const Format& format,
@@ -155,6 +158,14 @@ void apply_ignore(const Pattern& pattern, std::vector<Choice>& choices, const So
   if (!used) check_matches_some_weight(pattern, source);
 }
 
+// mlx-lm would decode such a layer as it loads, split it, and round the parts again.
+void keep_split_latents(std::vector<Choice>& choices, const Source& source) {
+  const MlxArchitecture& architecture = *mlx_architecture_for(source.family().model_type);
+  for (Choice& choice : choices) {
+    if (is_split_by_mlx(architecture, choice.layer.name)) choice.keep("split by mlx-lm");
+  }
+}
+
 }  // namespace
 
 std::vector<Choice> choose_schemes(const Request& request, Plan& plan) {
@@ -163,6 +174,7 @@ std::vector<Choice> choose_schemes(const Request& request, Plan& plan) {
   for (const Pattern& pattern : request.include)
     apply_include(pattern, request, choices, *plan.source);
   for (const Pattern& pattern : request.ignore) apply_ignore(pattern, choices, *plan.source);
+  if (request.format == &mlx_format()) keep_split_latents(choices, *plan.source);
   for (Choice& choice : choices) {
     const auto chosen = request.mix.find(choice.layer.name);
     if (chosen == request.mix.end()) continue;

@@ -15,7 +15,8 @@ bool has_whole_groups(const Layer& layer) {
 
 void keep_counted(Choice& choice, const std::string& fault, Plan& plan) {
   choice.keep(kKeptForShape);
-  if (choice.role.kind == Role::Kind::Head) {
+  if (choice.role.kind == Role::Kind::Head &&
+      !choice.role.is_usual_in(plan.format->traits().scope)) {
     fail_tensor(choice.view.weight->path(), choice.layer.name,
                 "is asked for, but is {}: it has {}; leave it in float, or try another --format",
                 format_shape(choice.layer.shape), fault);
@@ -42,6 +43,21 @@ void choose_group_size(std::vector<Choice>& choices, Plan& plan) {
     choice.layer.scheme->group_size = static_cast<int>(common);
     plan.count_fallback(
         fmt::format("groups of {}, as 128 does not divide {} columns", common, narrowest->cols));
+  }
+}
+
+void shrink_misfit_groups(std::vector<Choice>& choices, Plan& plan) {
+  for (Choice& choice : choices) {
+    Layer& layer = choice.layer;
+    if (!layer.scheme || choice.names_group_size || has_whole_groups(layer)) continue;
+    const size_t size = std::gcd<size_t>(layer.cols, layer.scheme->group_size);
+    if (size < kGroupSizes.back()) {
+      keep_counted(choice, "a width that no group size divides", plan);
+      continue;
+    }
+    plan.count_fallback(fmt::format("groups of {}, as {} does not divide {} columns", size,
+                                    layer.scheme->group_size, layer.cols));
+    layer.scheme->group_size = static_cast<int>(size);
   }
 }
 
@@ -82,7 +98,7 @@ auto precision(const Layer& layer) {
 void unify_fused(std::vector<Choice>& choices, Plan& plan) {
   std::map<std::string, std::vector<Choice*>> sets;
   for (Choice& choice : choices) {
-    const std::string set = fused_set_of(choice.layer.module());
+    const std::string set = shared_set_of(choice.layer.module(), *plan.format);
     if (!set.empty() && choice.role.is_linear_module()) sets[set].push_back(&choice);
   }
   std::vector<std::string> raised;
@@ -124,8 +140,9 @@ void fit_schemes(const Request& request, std::vector<Choice>& choices, Plan& pla
       keep_counted(choice, fault, plan);
     }
   }
-  if (traits.whole_groups && !request.names_group_size) choose_group_size(choices, plan);
-  if (traits.fuses_layers) unify_fused(choices, plan);
+  if (traits.whole_groups && !request.names_group_size)
+    (traits.mixes_groups ? shrink_misfit_groups : choose_group_size)(choices, plan);
+  if (traits.fuses_layers || traits.stacks_experts) unify_fused(choices, plan);
   if (traits.whole_groups) check_group_size(choices);
   for (Choice& choice : choices) {
     if (choice.layer.scheme)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "containers/gguf.h"
 #include "plan/plan.h"
+#include "plan/plan_mlx.h"
 #include "plan/planners.h"
 #include "text/gguf_tokenizer.h"
 
@@ -118,7 +119,7 @@ void lay_out(Plan& plan, uint64_t max_shard_size, const std::string& input,
              const std::string& output) {
   if (plan.format == &gguf_format()) return add_gguf_files(plan, max_shard_size);
   const bool is_from_gguf = plan.source->checkpoint().is_gguf();
-  add_shards(plan, max_shard_size);
+  (plan.format == &mlx_format() ? add_mlx_shards : add_shards)(plan, max_shard_size);
   if (plan.sparse) {
     for (OutputFile& file : sparse_manifests(*plan.sparse, input, output, sparse_shards(plan))) {
       add_text(plan, file.name, std::move(file.head));

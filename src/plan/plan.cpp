@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include "base/strings.h"
+#include "plan/plan_mlx.h"
 
 #include <algorithm>
 
@@ -81,6 +82,7 @@ Plan start_plan(const Source& source, std::string command) {
   if (!source.checkpoint().warning().empty())
     plan.warnings.push_back(source.checkpoint().warning());
   if (!source.names().warning().empty()) plan.warnings.push_back(source.names().warning());
+  if (!source.warning().empty()) plan.warnings.push_back(source.warning());
   return plan;
 }
 
@@ -95,6 +97,7 @@ Job keep_in_float(const Weight& weight, std::string reason) {
 void describe(Plan& plan, Contents contents) {
   const Source& source = *plan.source;
   const Format& format = *plan.format;
+  if (&format == &mlx_format()) return arrange_for_mlx(plan, contents.preferred);
   const Location& location = source.checkpoint().location();
   contents.method = plan.method_name();
   if (plan.method != nullptr) contents.rounding = plan.method->rounding;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "plan/gguf_types.h"
+#include "plan/plan_mlx.h"
 #include "plan/planners.h"
 
 namespace bitpress {
@@ -92,11 +93,18 @@ Scheme converted_scheme(const Weight& weight, const Format& format, Plan& plan) 
   }
   scheme.scale_dtype =
       format.scale_dtype(weight, is_float(scheme.scale_dtype) ? scheme.scale_dtype : DType::F32);
-  return scheme;
+  const Scheme own = format.own_scheme(scheme);
+  if (own.activations != scheme.activations) count_float_activations(plan);
+  return own;
+}
+
+bool needs_float(const Weight& weight, const Format& format) {
+  return format.traits().stores_modules && !weight.role.is_linear_module() &&
+         !weight.role.is_usual_in(format.traits().scope);
 }
 
 void check_module(const Weight& weight, const Layer& layer, const Format& format) {
-  if (format.traits().stores_modules && !weight.role.is_linear_module()) {
+  if (needs_float(weight, format)) {
     refuse(weight, format, fmt::format("runtimes need it in float ({})", weight.role.name()));
   }
   if (const std::string fault = format.shape_fault(layer); !fault.empty())
@@ -169,8 +177,10 @@ Plan plan_convert(const Source& source, const Format& format) {
   if (is_gguf(format)) return convert_to_gguf(source);
   Plan plan = start_plan(source, "convert");
   plan.format = &format;
+  if (&format == &mlx_format()) require_mlx_model(source);
   for (const Weight& weight : source.weights()) {
-    if (weight.scheme && weight.scheme->blocks == nullptr && keeps_groups(weight.column_order())) {
+    if (weight.scheme && weight.scheme->blocks == nullptr && keeps_groups(weight.column_order()) &&
+        !(is_mxfp4(weight) && needs_float(weight, format))) {
       add_recode_jobs(weight, plan);
     } else {
       plan.jobs.push_back(exact_floats(weight, format, plan));

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "plan/choose.h"
+#include "plan/plan_mlx.h"
 #include "plan/planners.h"
 
 namespace bitpress {
@@ -98,8 +99,10 @@ bool keeps_to_its_blocks(const Recipe& recipe) {
 void warn_of_earlier_loss(Plan& plan) {
   const Source& source = *plan.source;
   const auto has_scheme = [](const Weight& weight) { return weight.scheme.has_value(); };
+  const bool may_be_plain =
+      source.checkpoint().is_gguf() || source.manifest().format == &mlx_format();
   if (source.manifest().format == nullptr ||
-      (source.checkpoint().is_gguf() && std::ranges::none_of(source.weights(), has_scheme)))
+      (may_be_plain && std::ranges::none_of(source.weights(), has_scheme)))
     return;
   plan.warnings.push_back(
       fmt::format("the source is already compressed ({}), so its loss adds to the new one; start "
@@ -162,6 +165,7 @@ Plan plan_quantize(const Source& source, const Request& request) {
     return plan;
   }
   Plan plan = start_plan(source, "quantize");
+  if (request.format == &mlx_format()) require_mlx_model(source);
   plan.format = request.format;
   plan.method = request.method;
   add_quantize_jobs(request, plan);

@@ -8,7 +8,8 @@
 namespace bitpress {
 Scheme Request::with_flags(Scheme from_recipe) const {
   Scheme result = scheme ? scheme->scheme : from_recipe;
-  if (scheme && !scheme->names_group_size && from_recipe.codec == &kIntegerCodec) {
+  if (scheme && !scheme->names_group_size &&
+      (from_recipe.codec == &kIntegerCodec || from_recipe.codec == &kAffineCodec)) {
     result.group_size = from_recipe.group_size;
   }
   if (asym) result.symmetric = false;
@@ -18,11 +19,12 @@ Scheme Request::with_flags(Scheme from_recipe) const {
   } catch (const Error& error) {
     fail_usage("{}", error.what());
   }
-  if (const std::string fault = method->scheme_fault ? method->scheme_fault(result) : "";
+  const Scheme own = format->own_scheme(result);
+  if (const std::string fault = method->scheme_fault ? method->scheme_fault(own) : "";
       !fault.empty())
     fail_usage("{}", fault);
   const std::string fault = format->scheme_fault(result);
-  if (fault.empty()) return result;
+  if (fault.empty()) return own;
   std::vector<std::string> others;
   for (const Format* other : all_formats()) {
     if (other->scheme_fault(result).empty()) others.push_back("--format " + other->name());

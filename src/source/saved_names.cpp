@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "formats/mlx.h"
 
 namespace bitpress {
 namespace {
@@ -65,6 +66,7 @@ bool has_architecture(const Json& config, std::string_view ending) {
 SavedNames::SavedNames(const Checkpoint& checkpoint) {
   const Json& config = checkpoint.config();
   if (config.is_null()) return;  // no runtime loads it, so the names are its owner's business
+  if (is_mlx_config(config)) return;
   std::vector<std::string> names;
   for (const StoredTensor& tensor : checkpoint.tensors())
     names.push_back(without_inner_wrappers(tensor.name));

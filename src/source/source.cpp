@@ -52,7 +52,7 @@ uint64_t Weight::stored_bytes() const {
 
 Source::Source(Location location)
     : checkpoint_(std::move(location)),
-      manifest_(checkpoint_.is_gguf() ? open_gguf() : find_manifest(checkpoint_)),
+      manifest_(checkpoint_.is_gguf() ? open_gguf() : open_mlx()),
       overlay_(find_sparse_manifest(checkpoint_.location())),
       family_(family_of(checkpoint_)),
       names_(checkpoint_),
@@ -74,6 +74,7 @@ Source::Source(Location location)
   }
   if (overlay_.json.is_object()) overlay_.json.erase("files");  // which may take a gigabyte
   add_weights(std::move(layers));
+  if (manifest_.format == &mlx_format()) add_mlx_weights();
   check_padding();
 }
 
@@ -228,6 +229,7 @@ void Source::refuse_adapter() const {
 
 void Source::require_decodable() const {
   if (gguf_fault_) std::rethrow_exception(gguf_fault_);
+  if (mlx_fault_) std::rethrow_exception(mlx_fault_);
   refuse_adapter();
   refuse_slid_without_report();
   for (const Weight& weight : weights_) {
