@@ -148,6 +148,8 @@ class Awq : public Format {
     if (layer.transposed) return {Support::Level::No, "it ignores GPT-2's layers in this format"};
     if (!experts_of(layer.name).empty())
       return {Support::Level::No, "it ignores packed experts in this format"};
+    if (layer.scheme->group_size == kPerRow)
+      return {Support::Level::No, "its CPU kernel fails on groups that are whole rows"};
     return {Support::Level::Yes, "needs the gptqmodel package"};
   }
 

@@ -43,7 +43,7 @@ def test_auto_round_decodes_what_we_decode(bitpress, decode, tmp_path, out, flag
     model = synthetic.llama(hidden=128, intermediate=640, layers=1)
     source = synthetic.write_checkpoint(tmp_path / "source", model)
     summary = bitpress.quantize(source, out, *AWQ, *flags.split())
-    assert summary["compressed_tensors"] == 7 and claims(summary) == [True, True]
+    assert summary["compressed_tensors"] == 7 and claims(summary) == ["-1" not in flags, True]
     assert unequal(decode(out), by_auto_round(out)) == []
     assert bitpress.json("verify", out, "--against", source)["relative_error"] < 0.15
 
