@@ -1,4 +1,4 @@
-"""One run of llm-compressor's GPTQ, in its own environment: W4A16 with its default settings."""
+"""One run of llm-compressor's GPTQ, in its own environment: with its default settings."""
 
 import argparse
 import json
@@ -16,13 +16,14 @@ def main() -> None:
     parser.add_argument("source")
     parser.add_argument("output", type=Path)
     parser.add_argument("--calibration", type=Path, required=True, help="JSONL of input_ids")
-    parser.add_argument("--group-size", type=int, required=True)
+    parser.add_argument("--scheme", default="W4A16")
+    parser.add_argument("--group-size", type=int)
     arguments = parser.parse_args()
 
     windows = [json.loads(line) for line in arguments.calibration.read_text().splitlines()]
     length = len(windows[0]["input_ids"])
-    scheme = preset_name_to_scheme("W4A16", ["Linear"])
-    scheme.weights.group_size = arguments.group_size
+    scheme = preset_name_to_scheme(arguments.scheme, ["Linear"])
+    scheme.weights.group_size = arguments.group_size or scheme.weights.group_size
     model = AutoModelForCausalLM.from_pretrained(arguments.source, dtype="auto")
     oneshot(
         model=model,

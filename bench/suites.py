@@ -149,6 +149,12 @@ SUITES = {
     ),
     "awq": Suite("Synthetic Llama-3.2-1B to AWQ", partial(both_methods, ("--format", "awq"))),
     **{
+        scheme.lower(): Suite(
+            f"Synthetic Llama-3.2-1B to {scheme}", partial(both_methods, ("--scheme", scheme))
+        )
+        for scheme in ("NVFP4A16", "MXFP4", "MXFP8")
+    },
+    **{
         f"formats-{name}": Suite(
             f"Synthetic Llama-3.2-1B with `{' '.join(flags)}`",
             partial(plain_rounding, flags),

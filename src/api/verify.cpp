@@ -10,6 +10,7 @@
 #include "codecs/cast.h"
 #include "codecs/sparse_row.h"
 #include "source/gguf_modules.h"
+#include "source/input_scale.h"
 #include "source/mlx_names.h"
 #include "source/reader.h"
 #include "source/source.h"
@@ -256,6 +257,9 @@ Verification verify_source(const Source& model, const Source* source, const RunO
     if (weight.sparsity && !weight.is_rearranged()) check_pattern(weight, model);
     if (weight.scheme && weight.scheme->symmetric && weight.scheme->blocks == nullptr)
       check_zero_points(weight);
+    if (weight.scheme && weight.scheme->activations == Activations::Static &&
+        weight.shape.size() == 2)
+      read_input_scale(model, weight.module(), *weight.scheme);
   }
 
   Verification result{.format = model.format_name(), .tensors_checked = model.weights().size()};

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "calibrate/algebra.h"
 #include "calibrate/statistics.h"
+#include "plan/input_scales.h"
 
 namespace bitpress {
 namespace {
@@ -28,6 +29,13 @@ void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
     block.check(states.value());
     outputs.put(batch[0], states.value());
   }
+}
+
+// What is seen of a layer's input or of the cache, under the name of the scale that covers it.
+// Runtimes take one scale for all of a layer's experts, and text may never reach some of them.
+std::string measured_place(const std::string& module) {
+  const std::string experts = experts_of("." + module);
+  return experts.empty() ? module : experts + module.substr(module.rfind('.'));
 }
 
 Json read_progress(const fs::path& scratch) {
@@ -58,7 +66,7 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       sample_(rehearsal_, settings_, run),
       shape_(sample_.shape()),
       layers_(model_.blocks()),
-      cache_scales_(model_.blocks()) {
+      measured_(model_.blocks()) {
   const bool is_users = settings_.text == Calibration::Text::File && settings_.usual_tokens == 0;
   if (shape_.sequences < sample_.sequences_asked_for() && (settings_.samples || is_users)) {
     warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
@@ -93,7 +101,7 @@ void Calibrator::assign_jobs() {
         ++next;
         continue;
       }
-      (is_module ? layers_ : cache_scales_)[block][name] = &job;
+      (is_module ? layers_ : measured_)[block][name] = &job;
       blocks_ = block + 1;
       next = waiting.erase(next);
     }
@@ -220,18 +228,22 @@ Calibrator::States Calibrator::do_block(size_t index, const States& inputs,
   const std::optional<Sensitivity> weighed = sensitivity(model, output.scratch);
   if (weighed) block.sensitivity = &*weighed;
 
+  const auto place_of = [](const std::string& name, const Job& job) {
+    return is_input_scale(job) ? measured_place(name.substr(0, name.rfind('.'))) : name;
+  };
   std::map<std::string, float> largest;
+  for (const auto& [name, job] : measured_[index]) largest[place_of(name, *job)] = 0;
   const auto observe = [&](const Pass::LayerInput& seen) {
-    if (cache_scales_[index].contains(seen.module))
-      largest[seen.module] = std::max(largest[seen.module], largest_in(device, seen.input.value()));
+    if (const auto found = largest.find(measured_place(seen.module)); found != largest.end())
+      found->second = std::max(found->second, largest_in(device, seen.input.value()));
     if (method_.runs_once) add_moments(block, seen);
     return true;
   };
   run_all(block, block.source, *wanted,
           method_.corrects ? std::optional(Block::Focus()) : std::nullopt, observe);
 
-  for (const auto& [name, job] : cache_scales_[index])
-    output.write(*job, {.values = {std::max(largest[name] / 448, 1e-5F)}});
+  for (const auto& [name, job] : measured_[index])
+    output.write(*job, {.values = {activation_scale(*job, largest[place_of(name, *job)])}});
   if (!method_.needs_data()) return {wanted, wanted};
 
   if (!block.targets.empty()) method_.fit(block, setting.settings);

@@ -88,7 +88,7 @@ class Calibrator {
   Fallback fallback(const std::string& reason, uint64_t count) const;
 
   const Plan& plan_;
-  const Method& method_;  // needs no data if only the cache's scales do
+  const Method& method_;  // needs no data if only activations' scales do
   const Calibration& settings_;
   const RunOptions& run_;
   std::unique_ptr<Device> device_;
@@ -96,8 +96,8 @@ class Calibrator {
   Rehearsal rehearsal_;
   CalibrationSet sample_;
   HiddenStates::Shape shape_;
-  std::vector<BlockJobs> layers_, cache_scales_;  // of each block
-  const Job* head_ = nullptr;                     // or the embedding that serves as one
+  std::vector<BlockJobs> layers_, measured_;  // of each block; the second are activations' scales
+  const Job* head_ = nullptr;                 // or the embedding that serves as one
   std::unique_ptr<FinalStage> final_stage_;
   Forecast forecast_;
   size_t blocks_ = 0;     // up to the last with work

@@ -45,7 +45,8 @@ std::unique_ptr<Command> quantize_command() {
         &options.group_size},
        {"--asym", "", "Give each group a zero point", &options.asym},
        {"--scheme", "NAME",
-        "W4A16, W2A16G64, W8A8, FP8_DYNAMIC, FP8_BLOCK, MXFP4A16; for GGUF Q4_K_M, IQ3_XXS, ...",
+        "W4A16, W2A16G64, W8A8, FP8_DYNAMIC, FP8_STATIC, FP8_BLOCK, NVFP4, NVFP4A16, MXFP4, MXFP8; "
+        "for GGUF Q4_K_M, IQ3_XXS, ...",
         &options.scheme},
        {"--avg-bits", "X", "Mix schemes, within this many bits per weight, scales included",
         &options.avg_bits},

@@ -7,10 +7,7 @@ namespace bitpress {
 namespace {
 
 constexpr const Codec* kCodecs[] = {
-    &kIntegerCodec,  //
-    &kFp8Codec,
-    &kMxfp4Codec,
-    &kAffineCodec,
+    &kIntegerCodec, &kFp8Codec, &kMxfp4Codec, &kAffineCodec, &kMxfp8Codec, &kNvfp4Codec,
 };
 
 }  // namespace
@@ -24,7 +21,7 @@ NamedScheme parse_scheme(std::string_view name) {
   }
   fail_usage(
       "\"{}\" is not a scheme; use one like W4A16, W3G128, W4A16_ASYM, W8A8, FP8_DYNAMIC, "
-      "FP8_BLOCK or MXFP4A16, or for a GGUF file from `quantize` Q4_K_M",
+      "FP8_STATIC, NVFP4, NVFP4A16, MXFP4 or MXFP8, or for a GGUF file from `quantize` Q4_K_M",
       name);
 }
 

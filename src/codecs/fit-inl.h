@@ -256,7 +256,9 @@ RoundResult fit_groups(const Rule rule, const Rows& weights, const FitOptions& o
     VF error_on_mean = splat(0);
     for (size_t first = 0; first < tile.groups; first += groups_at_once) {
       const size_t count = std::min(groups_at_once, tile.groups - first);
-      if (scheme.block_rows > 1 && row % scheme.block_rows == 0) {
+      if (scheme.block_rows == kAllRows) {
+        block_largest[first] = options.largest;
+      } else if (scheme.block_rows > 1 && row % scheme.block_rows == 0) {
         block_largest[first] = hn::GetLane(
             block_range(weights, row, scheme.block_rows, first * group_cols, group_cols, panel)
                 .high);

@@ -1,4 +1,5 @@
-// FP8 E4M3, with a scale for each row or block. A code is the number's own byte.
+// FP8 E4M3, with a scale for each row, block or tensor, or as MXFP8 a power of two for each 32.
+// A code is the number's own byte.
 
 #include "codecs/cast.h"
 #include "codecs/codec.h"
@@ -7,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "codecs/fp8.cpp"
 #include <hwy/foreach_target.h>
 
-#include "codecs/fit-inl.h"
+#include "codecs/small_floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {
@@ -15,10 +16,11 @@ namespace bitpress::HWY_NAMESPACE {
 struct Fp8Rule {
   static constexpr Levels levels = kFp8Levels;
   ScaleType scales;
+  DType quotients;  // compressed-tensors divides in the model's own precision
 
   ScaleType scale_type() const { return scales; }
   HWY_INLINE VF round(VF value) const { return round_to(levels.spacing, value); }
-  HWY_INLINE VU encode(VF value, VF /*zero*/) const { return to_fp8(value); }
+  HWY_INLINE VU encode(VF value, VF /*zero*/) const { return to_fp8(held_in(quotients, value)); }
 
   HWY_INLINE Grid grid(const Range& range, float stretch) const {
     return {storable(scales, largest_of(range) / splat(levels.high * stretch)), splat(0)};
@@ -32,9 +34,29 @@ struct Fp8Rule {
   }
 };
 
+struct Mxfp8Rule {
+  static constexpr Levels levels = kFp8Levels;
+
+  HWY_INLINE static VF round(VF value) { return round_to(levels.spacing, value); }
+  HWY_INLINE static VU encode(VF value, VF /*zero*/) { return to_fp8(value); }
+
+  HWY_INLINE static Grid grid(const Range& range, float /*stretch*/) {
+    return power_of_two_grid(largest_of(range), 256);
+  }
+
+  // Nothing is clipped, and another power of two would round all but the tiniest weights alike.
+  HWY_INLINE static Grid search(const Group& group, Effort /*effort*/) {
+    return grid(group.range, 1);
+  }
+};
+
 RoundResult fit_fp8(const Rows& weights, const FitOptions& options, Tile& tile) {
-  return fit_groups(Fp8Rule{ScaleType::of(tile.scheme.scale_dtype, 0x1p-100F)}, weights, options,
-                    tile);
+  const Scheme& scheme = tile.scheme;
+  if (scheme.codec == &kMxfp8Codec) return fit_groups(Mxfp8Rule(), weights, options, tile);
+  const bool is_packages = scheme.block_rows == kAllRows && options.effort == Effort::Plain;
+  return fit_groups(Fp8Rule{ScaleType::of(scheme.scale_dtype, 0x1p-100F),
+                            is_packages ? scheme.scale_dtype : DType::F32},
+                    weights, options, tile);
 }
 
 }  // namespace bitpress::HWY_NAMESPACE
@@ -53,6 +75,9 @@ std::optional<NamedScheme> parse(std::string_view text) {
   } else if (text == "fp8_block") {
     scheme.group_size = scheme.block_rows = 128;
     scheme.activations = Activations::PerGroup;
+  } else if (text == "fp8_static") {
+    scheme.block_rows = kAllRows;
+    scheme.activations = Activations::Static;
   } else if (text != "fp8") {
     return std::nullopt;
   }
@@ -65,18 +90,36 @@ std::string name_of(const Scheme& scheme) {
   return scheme.activations == Activations::Static ? "FP8_STATIC" : "FP8_DYNAMIC";
 }
 
+std::optional<NamedScheme> parse_mx(std::string_view text) {
+  if (text != "mxfp8" && text != "mxfp8a16") return std::nullopt;
+  return NamedScheme{{.codec = &kMxfp8Codec,
+                      .bits = 8,
+                      .group_size = 32,
+                      .activations = text == "mxfp8" ? Activations::PerGroup : Activations::Float,
+                      .scale_dtype = DType::F8E8M0},
+                     true};
+}
+
+std::string name_of_mx(const Scheme& scheme) {
+  return scheme.activations == Activations::Float ? "MXFP8A16" : "MXFP8";
+}
+
+constexpr Codec fp8_codec(decltype(Codec::parse) parse, decltype(Codec::name) name) {
+  return {.parse = parse,
+          .name = name,
+          .levels = [](const Scheme& /*scheme*/) { return kFp8Levels; },
+          .fit = [](const Rows& weights, const FitOptions& options,
+                    Tile& tile) { return HWY_DYNAMIC_DISPATCH(fit_fp8)(weights, options, tile); },
+          .encode = [](const float* levels, int8_t* codes,
+                       size_t count) { narrow(levels, DType::F8E4M3, codes, count); },
+          .decode = [](const int8_t* codes, float* levels,
+                       size_t count) { widen(codes, DType::F8E4M3, levels, count); }};
+}
+
 }  // namespace
 
-const Codec kFp8Codec{
-    .parse = parse,
-    .name = name_of,
-    .levels = [](const Scheme& /*scheme*/) { return kFp8Levels; },
-    .fit = [](const Rows& weights, const FitOptions& options,
-              Tile& tile) { return HWY_DYNAMIC_DISPATCH(fit_fp8)(weights, options, tile); },
-    .encode = [](const float* levels, int8_t* codes,
-                 size_t count) { narrow(levels, DType::F8E4M3, codes, count); },
-    .decode = [](const int8_t* codes, float* levels,
-                 size_t count) { widen(codes, DType::F8E4M3, levels, count); }};
+const Codec kFp8Codec = fp8_codec(parse, name_of);
+const Codec kMxfp8Codec = fp8_codec(parse_mx, name_of_mx);
 
 }  // namespace bitpress
 #endif

@@ -6,21 +6,12 @@
 #define HWY_TARGET_INCLUDE "codecs/mlx_mxfp4.cpp"
 #include <hwy/foreach_target.h>
 
-#include "codecs/fit-inl.h"
+#include "codecs/small_floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {
 
-struct UnclippedMxfp4Rule {
-  Levels levels;
-
-  HWY_INLINE VF round(VF value) const { return round_to(levels.spacing, value); }
-
-  HWY_INLINE VU encode(VF value, VF /*zero*/) const {
-    const VU sign = bits_of(select(value < splat(0), float_of(mask(8)), splat(0)));
-    return to_small_float<1, 1>(at_most(magnitude(value), splat(levels.high))) | sign;
-  }
-
+struct UnclippedMxfp4Rule : E2m1Codes {
   // The least power of two that brings the largest weight to 6 or below.
   HWY_INLINE Grid grid(const Range& range, float /*stretch*/) const {
     // Just under a half, added to the mantissa, carries into the exponent above 1.5.
@@ -34,7 +25,7 @@ struct UnclippedMxfp4Rule {
 };
 
 RoundResult round_unclipped(const Rows& weights, const FitOptions& options, Tile& tile) {
-  return fit_groups(UnclippedMxfp4Rule{kMxfp4Codec.levels(tile.scheme)}, weights, options, tile);
+  return fit_groups(UnclippedMxfp4Rule(), weights, options, tile);
 }
 
 }  // namespace bitpress::HWY_NAMESPACE

@@ -133,6 +133,36 @@ void unpack_codes(const void* packed, size_t count, int bits, int8_t* codes) {
   kByWidth[bits - 2](static_cast<const uint8_t*>(packed), count, codes);
 }
 
+// Calls step(tag, i) for whole vectors of 64-bit lanes, and for the rest a lane at a time.
+template <class Step>
+HWY_INLINE void each_word(size_t words, const Step& step) {
+  size_t i = 0;
+  for (; i + kLanes <= words; i += kLanes) step(D(), i);
+  for (; i < words; ++i) step(hn::CappedTag<uint64_t, 1>(), i);
+}
+
+void pack_nibbles(const int8_t* codes, size_t count, void* packed) {
+  each_word(count / 8, [&](auto d, size_t i) HWY_ATTR {
+    auto x = hn::LoadU(d, reinterpret_cast<const uint64_t*>(codes) + i);
+    x = (x | hn::ShiftRight<4>(x)) & hn::Set(d, 0x00FF00FF00FF00FF);
+    x = (x | hn::ShiftRight<8>(x)) & hn::Set(d, 0x0000FFFF0000FFFF);
+    const hn::Rebind<uint32_t, decltype(d)> halves;
+    hn::StoreU(hn::TruncateTo(halves, x | hn::ShiftRight<16>(x)), halves,
+               static_cast<uint32_t*>(packed) + i);
+  });
+}
+
+void unpack_nibbles(const void* packed, size_t count, int8_t* codes) {
+  each_word(count / 8, [&](auto d, size_t i) HWY_ATTR {
+    const hn::Rebind<uint32_t, decltype(d)> halves;
+    auto x = hn::PromoteTo(d, hn::LoadU(halves, static_cast<const uint32_t*>(packed) + i));
+    x = (x | hn::ShiftLeft<16>(x)) & hn::Set(d, 0x0000FFFF0000FFFF);
+    x = (x | hn::ShiftLeft<8>(x)) & hn::Set(d, 0x00FF00FF00FF00FF);
+    x = (x | hn::ShiftLeft<4>(x)) & hn::Set(d, 0x0F0F0F0F0F0F0F0F);
+    hn::StoreU(x, d, reinterpret_cast<uint64_t*>(codes) + i);
+  });
+}
+
 }  // namespace bitpress::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -141,6 +171,8 @@ namespace bitpress {
 
 HWY_EXPORT(pack_codes);
 HWY_EXPORT(unpack_codes);
+HWY_EXPORT(pack_nibbles);
+HWY_EXPORT(unpack_nibbles);
 
 void pack_codes(const int8_t* codes, size_t count, int bits, void* packed) {
   HWY_DYNAMIC_DISPATCH(pack_codes)(codes, count, bits, packed);
@@ -148,6 +180,14 @@ void pack_codes(const int8_t* codes, size_t count, int bits, void* packed) {
 
 void unpack_codes(const void* packed, size_t count, int bits, int8_t* codes) {
   HWY_DYNAMIC_DISPATCH(unpack_codes)(packed, count, bits, codes);
+}
+
+void pack_nibbles(const int8_t* codes, size_t count, void* packed) {
+  HWY_DYNAMIC_DISPATCH(pack_nibbles)(codes, count, packed);
+}
+
+void unpack_nibbles(const void* packed, size_t count, int8_t* codes) {
+  HWY_DYNAMIC_DISPATCH(unpack_nibbles)(packed, count, codes);
 }
 
 }  // namespace bitpress

@@ -19,4 +19,8 @@ constexpr size_t packed_bytes(size_t count, int bits) { return ceil_div(count * 
 void pack_codes(const int8_t* codes, size_t count, int bits, void* packed);
 void unpack_codes(const void* packed, size_t count, int bits, int8_t* codes);
 
+// The same for a multiple of 8 unsigned codes of 4 bits.
+void pack_nibbles(const int8_t* codes, size_t count, void* packed);
+void unpack_nibbles(const void* packed, size_t count, int8_t* codes);
+
 }  // namespace bitpress

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codecs/codec.h"
+
 namespace bitpress {
 namespace {
 
@@ -17,6 +19,9 @@ void copy_of_each(Device& device, size_t sequences, size_t count, const Tensor& 
 Var round_inputs(Ops& ops, const Linear& linear, const Var& x) {
   if (!linear.scheme || linear.scheme->activations == Activations::Float) return x;
   const Scheme& scheme = *linear.scheme;
+  if (scheme.codec != &kIntegerCodec && !is_fp8(scheme))
+    return ops.round_in_small_groups(x, scheme.group_size, scheme.codec->levels(scheme),
+                                     linear.input_scale);
   const size_t group =
       scheme.activations == Activations::PerGroup ? scheme.group_cols(x.cols()) : x.cols();
   return ops.round_activations(x, group, is_fp8(scheme), linear.input_scale);

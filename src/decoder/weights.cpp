@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "codecs/cast.h"
 #include "codecs/sparse_row.h"
+#include "source/input_scale.h"
 #include "source/reader.h"
 
 namespace bitpress {
@@ -204,7 +205,7 @@ Linear load_linear(Device& device, const Catalog& catalog, const Matrix& matrix,
                 .matrix = &matrix,
                 .scheme = stored.scheme};
   if (stored.scheme && stored.scheme->activations == Activations::Static) {
-    linear.input_scale = read_values(catalog, module + ".input_scale", 1)[0];
+    linear.input_scale = read_input_scale(catalog.source(), module, *stored.scheme);
     if (catalog.find(module + ".input_zero_point") != nullptr) {
       fail_tensor(stored.path(), module + ".input_zero_point",
                   "asks for asymmetric activations, which bitpress cannot run; `bitpress "

@@ -15,10 +15,10 @@ namespace bitpress::kernels {
 // Every kernel. A device compiles each body for itself; kernels/math.h says how one is written.
 using Kernel =
     std::variant<Fill, Combine, Multiply, RowDots, Gather, ScatterAdd, GatherColumns, Activate,
-                 ActivateGradient, ApplyCurve, RoundActivations, Normalize, NormalizeGradient,
-                 Softmax, SoftmaxGradient, SummarizeLogits, Rotate, Convolve, DeltaRule,
-                 DeltaRuleGradient, AddMoments, Transpose, FactorSquare, Substitute, RoundInOrder,
-                 PruneInOrder, SignRoundStep, RefineScales, DecodeIntegers, RefineKept, Narrow,
-                 QuantizeAndLift, ScaleSums>;
+                 ActivateGradient, ApplyCurve, RoundActivations, RoundInSmallGroups, Normalize,
+                 NormalizeGradient, Softmax, SoftmaxGradient, SummarizeLogits, Rotate, Convolve,
+                 DeltaRule, DeltaRuleGradient, AddMoments, Transpose, FactorSquare, Substitute,
+                 RoundInOrder, PruneInOrder, SignRoundStep, RefineScales, DecodeIntegers,
+                 RefineKept, Narrow, QuantizeAndLift, ScaleSums>;
 
 }  // namespace bitpress::kernels

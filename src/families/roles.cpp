@@ -41,7 +41,8 @@ const Names kNeededInFloat{"eh_proj", "modality_router", "weights_proj", "dt_pro
 const Names kRouterParents{"router"};
 const Names kAdaLnParents{"*adaln*",  "norm",          "norm1", "norm2",
                           "norm_out", "norm1_context", "*_mod", "modulation"};
-const Names kActivationScales{"input_scale", "input_zero_point", "k_scale", "v_scale"};
+const Names kActivationScales{"input_scale", "input_global_scale", "input_zero_point", "k_scale",
+                              "v_scale"};
 
 const Names kConv1d{"c_attn", "q_attn", "c_proj", "c_fc"};
 

@@ -26,11 +26,11 @@ class ByteRowsLayout : public Layout {
     rows = ceil_div(rows, scheme.block_rows);
     if (scheme.block_rows == kAllRows) scales = {1};
 
-    const DType codes = is_fp8(scheme) ? DType::F8E4M3 : DType::I8;
+    const DType codes = scheme.codec == &kIntegerCodec ? DType::I8 : DType::F8E4M3;
+    const DType scale_dtype = scheme.scale_dtype == DType::F8E8M0 ? DType::U8 : scheme.scale_dtype;
     std::vector<Field> fields{
         row_major_field({layer.name, codes, layer.shape}),
-        row_major_field({layer.name + scale_suffix_, scheme.scale_dtype, scales},
-                        scheme.block_rows)};
+        row_major_field({layer.name + scale_suffix_, scale_dtype, scales}, scheme.block_rows)};
     if (!scheme.symmetric) {
       fields.push_back(
           row_major_field({layer.name + "_zero_point", DType::I8, scales}, scheme.block_rows));

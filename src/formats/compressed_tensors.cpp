@@ -8,8 +8,8 @@
 #include "base/strings.h"
 #include "codecs/pack.h"
 #include "formats/compressed_tensors_config.h"
+#include "formats/fp4_layouts.h"
 #include "formats/layout.h"
-#include "formats/mxfp4_layout.h"
 
 namespace bitpress {
 namespace {
@@ -38,19 +38,29 @@ Layer packed_layer(const Stored& stored, const Stored::Module& module) {
 const Layout* word_layout() { return packed_rows_layout({.with_shape = true}); }
 const Layout* byte_layout() { return byte_rows_layout("_scale"); }
 
+template <const Layout* (*kLayout)()>
+Layer packed_fp4_layer(const Stored& stored, const Stored::Module& module) {
+  return fp4_layer(stored, module, kLayout());
+}
+
 const Packing kPackings[] = {
     {&kIntegerCodec, "pack-quantized", "int", "", word_layout, packed_layer},
     {&kIntegerCodec, "int-quantized", "int", "W8A8", byte_layout, packed_layer},
-    {&kFp8Codec, "float-quantized", "float", "FP8 FP8_DYNAMIC FP8_BLOCK", byte_layout},
-    {.codec = &kMxfp4Codec,
-     .format = "mxfp4-pack-quantized",
-     .type = "float",
-     .schemes = "MXFP4A16",
-     .layout = mxfp4_layout,
-     .read_packed = mxfp4_layer,
-     .scale_dtype = DType::F8E8M0,
-     .scale_dtype_name = "torch.uint8"},
+    {&kFp8Codec, "float-quantized", "float", "FP8 FP8_DYNAMIC FP8_BLOCK FP8_STATIC", byte_layout},
+    {&kMxfp4Codec, "mxfp4-pack-quantized", "float", "MXFP4A16 MXFP4", mxfp4_layout,
+     packed_fp4_layer<mxfp4_layout>, DType::F8E8M0, "torch.uint8"},
+    {&kMxfp8Codec, "mxfp8-quantized", "float", "MXFP8A16 MXFP8", byte_layout, nullptr,
+     DType::F8E8M0, "torch.uint8"},
+    {&kNvfp4Codec, "nvfp4-pack-quantized", "float", "NVFP4A16 NVFP4", nvfp4_layout,
+     packed_fp4_layer<nvfp4_layout>, DType::F8E4M3, "torch.float8_e4m3fn"},
 };
+
+// vLLM gives the MX schemes their activations whatever the manifest says.
+std::string note_on_gpus(const Scheme& scheme) {
+  const bool rounds = scheme.activations != Activations::Float || scheme.codec != &kNvfp4Codec;
+  return fmt::format("on GPUs from sm_{}{}", scheme.codec == &kMxfp4Codec ? 80 : 75,
+                     rounds ? ", of which only Blackwell rounds the activations" : "");
+}
 
 class CompressedTensors : public Format {
  public:
@@ -114,6 +124,7 @@ class CompressedTensors : public Format {
 
   Support in_vllm(const Layer& layer) const override {
     const Scheme& scheme = *layer.scheme;
+    if (packing_of(scheme)->has_own_codec()) return {Support::Level::Yes, note_on_gpus(scheme)};
     if (!is_weight_only_integer(scheme)) return {};
     if (scheme.bits == 4 || (scheme.bits == 8 && scheme.symmetric)) return marlin_support(scheme);
     Support groups = marlin_support(scheme);
@@ -127,12 +138,15 @@ class CompressedTensors : public Format {
     if (packing->schemes.empty())
       return scheme.block_rows == 1 ? "" : "holds no blocks of integers";
     for (const std::string_view name : split(packing->schemes, ' ')) {
-      if (same_rounding(scheme, parse_scheme(name).scheme)) return "";
+      Scheme named = parse_scheme(name).scheme;
+      if (named.block_rows == kAllRows && scheme.block_rows == 1) named.block_rows = 1;
+      if (same_rounding(scheme, named)) return "";
     }
     if (packing->has_own_codec())
       return fmt::format("takes {} only as it is; leave out --bits, --group-size and --asym",
-                         packing->schemes);
-    return "takes FP8 and 8-bit activations only as W8A8, FP8_DYNAMIC or FP8_BLOCK define them";
+                         scheme_name(scheme));
+    return "takes FP8 and 8-bit activations only as W8A8, FP8_DYNAMIC, FP8_STATIC or FP8_BLOCK "
+           "define them";
   }
 
   bool is_implied_by(const Scheme& scheme) const override {
@@ -158,7 +172,8 @@ class CompressedTensors : public Format {
 
   std::string shape_fault(const Layer& layer) const override {
     return layer.transposed && !is_weight_only_integer(*layer.scheme)
-               ? "a transposed weight (Conv1D), which no 8-bit runtime takes"
+               ? "a transposed weight (Conv1D), which runtimes take only as integers with float "
+                 "activations"
                : "";
   }
 

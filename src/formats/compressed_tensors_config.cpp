@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/regex.h"
 #include "base/strings.h"
+#include "codecs/codec.h"
 
 namespace bitpress {
 namespace {
@@ -27,6 +28,30 @@ Activations read_activations(const Json& args) {
   return member(args, "strategy") == "group" ? Activations::PerGroup : Activations::PerToken;
 }
 
+// FP4 and MX, whose activations are either floats or rounded as the weights are.
+std::optional<Scheme> read_own_codec(const Json& group, const Packing& packing) {
+  const std::vector<std::string_view> names = split(packing.schemes, ' ');
+  const Scheme weights = parse_scheme(names[0]).scheme;
+  const auto fits = [&](const Json& args) {
+    return lower(string_member(args, "type").value_or("int")) == packing.type &&
+           size_member(args, "num_bits").value_or(8) == weights.bits &&
+           member(args, "group_size") == weights.group_size;
+  };
+  // FP8 may also have a float scale for each 32 weights.
+  const bool is_named = member(group, "format") == packing.format ||
+                        member(member(group, "weights"), "scale_dtype") == packing.scale_dtype_name;
+  if (!fits(member(group, "weights")) || (weights.bits == 8 && !is_named)) return std::nullopt;
+  const Json& inputs = member(group, "input_activations");
+  if (inputs.is_null()) return weights;
+  if (!fits(inputs)) {
+    fail(
+        "{} weights are supported only with float or {} activations; start from the model's float "
+        "checkpoint",
+        names[1], names[1]);
+  }
+  return parse_scheme(names[1]).scheme;
+}
+
 Scheme read_group_scheme(const Json& group) {
   check_spelling(group,
                  {"targets", "weights", "input_activations", "output_activations", "format"});
@@ -37,23 +62,18 @@ Scheme read_group_scheme(const Json& group) {
   const std::string type = lower(string_member(args, "type").value_or("int"));
   const bool is_float = type == "float";
   if (!is_float && type != "int") fail("\"type\" is \"{}\", but must be int or float", type);
-  const std::optional<std::string> format = string_member(group, "format");
   for (const Packing& packing : all_packings()) {
-    if (!packing.has_own_codec() || packing.type != type || (format && format != packing.format))
-      continue;
-    const Scheme only = parse_scheme(packing.schemes).scheme;
-    if (only.bits == bits && member(args, "group_size") == only.group_size &&
-        member(group, "input_activations").is_null())
-      return only;
+    if (!packing.has_own_codec()) continue;
+    if (const std::optional<Scheme> own = read_own_codec(group, packing)) return *own;
   }
   if (is_float && bits != 8)
     fail("{}-bit floats of this kind are not supported; start from the model's float checkpoint",
          bits);
-  const Scheme scheme{.codec = is_float ? &kFp8Codec : &kIntegerCodec,
-                      .bits = 8,
-                      .group_size = kPerRow,
-                      .symmetric = bool_member(args, "symmetric").value_or(true),
-                      .activations = read_activations(member(group, "input_activations"))};
+  Scheme scheme{.codec = is_float ? &kFp8Codec : &kIntegerCodec,
+                .bits = 8,
+                .group_size = kPerRow,
+                .symmetric = bool_member(args, "symmetric").value_or(true),
+                .activations = read_activations(member(group, "input_activations"))};
   const std::string strategy = lower(string_member(args, "strategy").value_or("group"));
   if (strategy == "block") {
     return with_block(with_sizes(scheme, args, "num_bits", false), member(args, "block_structure"));
@@ -61,6 +81,8 @@ Scheme read_group_scheme(const Json& group) {
   if (strategy != "group" && strategy != "channel" && strategy != "tensor") {
     fail("the strategy \"{}\" is not supported; use group, channel or block", strategy);
   }
+  if (strategy == "tensor" && is_float && scheme.activations == Activations::Static)
+    scheme.block_rows = kAllRows;
   // The library writes a null group size wherever the strategy is not "group".
   const bool has_groups = strategy == "group" && !(member(args, "strategy").is_null() &&
                                                    member(args, "group_size").is_null());
@@ -72,32 +94,39 @@ Rule rule_for(const std::string& target, std::optional<Scheme> scheme) {
   return {target.substr(3), Rule::Match::Start, scheme, !scheme};
 }
 
-Json arguments(const Scheme& scheme, std::string_view strategy, bool dynamic) {
-  Json args{{"num_bits", dynamic ? 8 : scheme.bits},
-            {"type", packing_of(scheme)->type},
-            {"symmetric", dynamic || scheme.symmetric},
+Json weight_arguments(const Scheme& scheme) {
+  const Packing& packing = *packing_of(scheme);
+  std::string_view strategy = scheme.codec->has_global_scale ? "tensor_group" : "group";
+  if (scheme.group_size == kPerRow) strategy = "channel";
+  if (scheme.block_rows > 1) strategy = scheme.block_rows == kAllRows ? "tensor" : "block";
+  Json args{{"num_bits", scheme.bits},
+            {"type", packing.type},
+            {"symmetric", scheme.symmetric},
             {"strategy", strategy},
-            {"dynamic", dynamic}};
-  if (strategy == "group") args["group_size"] = scheme.group_size;
+            {"dynamic", false}};
+  if (strategy.ends_with("group")) args["group_size"] = scheme.group_size;
   if (strategy == "block") args["block_structure"] = {scheme.block_rows, scheme.group_size};
-  if (const std::string_view name = packing_of(scheme)->scale_dtype_name; !name.empty())
-    args["scale_dtype"] = name;
+  if (!packing.scale_dtype_name.empty()) args["scale_dtype"] = packing.scale_dtype_name;
+  return args;
+}
+
+Json input_arguments(Scheme scheme) {
+  if (scheme.activations == Activations::Float) return {};
+  const bool is_static = scheme.activations == Activations::Static;
+  scheme.block_rows = is_static && scheme.group_size == kPerRow ? kAllRows : 1;
+  scheme.symmetric = true;
+  Json args = weight_arguments(scheme);
+  args["dynamic"] = scheme.codec->has_global_scale ? Json("local") : Json(!is_static);
+  if (scheme.activations == Activations::PerToken) args["strategy"] = "token";
   return args;
 }
 
 std::string format_for(const Scheme& scheme) { return std::string(packing_of(scheme)->format); }
 
 Json group_for(const Scheme& scheme, const std::vector<std::string>& targets) {
-  const char* strategy = scheme.group_size == kPerRow ? "channel" : "group";
-  if (scheme.block_rows > 1) strategy = scheme.block_rows == kAllRows ? "tensor" : "block";
-  Json activations;
-  if (scheme.activations != Activations::Float) {
-    activations =
-        arguments(scheme, scheme.activations == Activations::PerGroup ? "group" : "token", true);
-  }
   return {{"targets", targets},
-          {"weights", arguments(scheme, strategy, false)},
-          {"input_activations", activations},
+          {"weights", weight_arguments(scheme)},
+          {"input_activations", input_arguments(scheme)},
           {"output_activations", nullptr},
           {"format", format_for(scheme)}};
 }
@@ -195,9 +224,8 @@ Json compressed_tensors_config(const Contents& contents) {
       {"quantization_status", "compressed"},
       {"config_groups", std::move(config_groups)},
       {"ignore", ignore},
-      {"kv_cache_scheme", contents.fp8_kv_cache
-                              ? arguments({.codec = &kFp8Codec, .bits = 8}, "tensor", false)
-                              : Json()}};
+      {"kv_cache_scheme",
+       contents.fp8_kv_cache ? weight_arguments(parse_scheme("FP8_STATIC").scheme) : Json()}};
   // transformers would decode all layers with the first group's scheme.
   if (decodes_on_load && groups.size() == 1) manifest["dequantize"] = true;
   return manifest;

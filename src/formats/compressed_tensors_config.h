@@ -19,7 +19,7 @@ struct Packing {
   std::optional<DType> scale_dtype;   // if it is not the weights'...
   std::string_view scale_dtype_name;  // ...and what the config calls it
 
-  // It holds one scheme, which the config's numbers do not spell out.
+  // It holds one kind of weight, whose name comes first with float activations and then without.
   bool has_own_codec() const { return codec != &kIntegerCodec && codec != &kFp8Codec; }
 };
 

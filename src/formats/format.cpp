@@ -17,7 +17,7 @@ std::span<const Format* const> all_formats() {
       &fp8_perrow_format(), &fp8_block_format(),
       &awq_format(),        &slidesparse_format(),
       &gguf_format(),       &gpt_oss_format(),
-      &mlx_format(),
+      &mlx_format(),        &modelopt_format(),
   };
   return formats;
 }
@@ -124,9 +124,12 @@ const StoredTensor& Stored::require_scales(const std::string& name,
 Layer Stored::byte_layer(const StoredTensor& codes, Scheme scheme,
                          const std::string& scale_suffix) const {
   if (codes.shape.size() < 2) fail_misfit(codes, scheme);
-  const StoredTensor& scales = require_scales(codes.name + scale_suffix, codes);
+  const bool has_exponents = scheme.scale_dtype == DType::F8E8M0;  // which are stored as U8
+  const StoredTensor& scales = has_exponents
+                                   ? checkpoint.require(codes.name + scale_suffix, codes.name)
+                                   : require_scales(codes.name + scale_suffix, codes);
   Layer layer = plain_layer({codes.name, dtype, codes.shape});
-  scheme.scale_dtype = scales.dtype;
+  if (!has_exponents) scheme.scale_dtype = scales.dtype;
   if (element_count(scales.shape) == 1 && scheme.group_size == kPerRow && layer.rows > 1) {
     scheme.block_rows = kAllRows;
   } else if (layer.shape.size() > 2 && layer.shape.end()[-2] % scheme.block_rows != 0) {

@@ -162,6 +162,7 @@ const Format& groupwise_int_format();
 const Format& fp8_perrow_format();
 const Format& fp8_block_format();
 const Format& awq_format();
+const Format& modelopt_format();
 const Format& gguf_format();
 const Format& mlx_format();
 const Format& slidesparse_format();  // an overlay: it lies on top of a plain or an 8-bit checkpoint

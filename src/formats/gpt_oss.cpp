@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "formats/mxfp4_layout.h"
+#include "formats/fp4_layouts.h"
 
 namespace bitpress {
 namespace {

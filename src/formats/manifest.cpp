@@ -18,7 +18,8 @@ bool may_be_manifest(const std::string& name) {
 Json parse_if_manifest(const fs::path& path) {
   if (!fs::exists(path)) return {};
   const std::string text = read_file(path);
-  const bool by_name = path.filename().string().starts_with("quant");
+  const bool by_name =
+      path.filename().string().starts_with("quant") || path.filename() == "hf_quant_config.json";
   if (!by_name && !contains(text, "-v1\"")) return {};
   return parse_json(text, path);
 }
@@ -30,9 +31,6 @@ void refuse_unnamed_formats(const Checkpoint& checkpoint, const Manifest& manife
     fail_foreign_format(manifest.path, "MLX");
   if (json.contains("load_in_4bit") || json.contains("load_in_8bit"))
     fail_foreign_format(manifest.path, "bitsandbytes");
-  const fs::path modelopt = checkpoint.location().folder() / "hf_quant_config.json";
-  if (json.contains("quant_algo") || fs::exists(modelopt))
-    fail_foreign_format(json.empty() ? modelopt : manifest.path, "ModelOpt");
   if (json.empty() || json.contains("quant_method")) return;
   fail_file(manifest.path,
             "its quantization_config, {}, names no quant_method; start from the model's float "

@@ -51,10 +51,19 @@ Tile round_in_runs(Device& device, const Job& job, const Tensor& wanted, const H
   return tile;
 }
 
+// Whether it has more zeros than chance gives, which a codec's own search would not keep.
+bool is_sparse(Device& device, const Tensor& weight) {
+  if (!weight || !device.computes()) return false;
+  const Tensor values = device.on_host(weight);
+  return 16 * std::count(values.data, values.data + values.size(), 0.0F) > std::ssize(values);
+}
+
 Tile round_in_order(Device& device, const Job& job, const Tensor& wanted, const Tensor& pruned,
                     const Hessian& hessian) {
   const Scheme& scheme = *job.layer.scheme;
-  if (scheme.codec->settle != nullptr) return round_in_runs(device, job, wanted, hessian);
+  if (hessian.has_runs() && scheme.codec->settle != nullptr &&
+      (scheme.codec->encode == nullptr || !is_sparse(device, pruned)))
+    return round_in_runs(device, job, wanted, hessian);
   Tile tile =
       fit_codes(device, job, wanted, {Effort::Thorough, device.to_host(hessian.importance())});
   const Tensor scales = transpose(device, upload_groups(device, tile, tile.scales));

@@ -90,13 +90,15 @@ std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, 
   const Tensor gram = std::exchange(statistics.gram, {});
   const std::vector<float> energies = device.to_host(diagonal_of(gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
-  const bool in_runs = layer.scheme && layer.scheme->codec->settle != nullptr;
+  const bool in_runs = layer.scheme && layer.scheme->codec->settle != nullptr &&
+                       energies.size() % ColumnRun::kCols == 0;
   Hessian hessian(
       device,
       in_runs
           ? runs_by_energy(energies, layer)
           : rising_order(order == Order::ByEnergy ? energies : std::vector<float>(energies.size())),
       statistics.tokens);
+  hessian.has_runs_ = in_runs;
   const Damping damping = in_runs ? damping_for_runs(energies.size(), statistics.tokens)
                                   : usual_damping(energies.size(), statistics.tokens);
   for (const float more : {1.0F, 10.0F, 100.0F}) {

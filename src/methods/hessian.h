@@ -28,6 +28,8 @@ class Hessian {
   // Each place's column.
   const std::vector<int32_t>& order() const { return order_; }
 
+  bool has_runs() const { return has_runs_; }
+
   // Regresses a cross term on the inputs: [inputs, its columns].
   Tensor solved(const Tensor& cross_term) const;
 
@@ -48,6 +50,7 @@ class Hessian {
   Indexes columns_, places_;
   size_t tokens_;
   Tensor factor_;
+  bool has_runs_ = false;
 };
 
 // The weight if it has zeros, which may have been pruned and so must stay; else nothing.

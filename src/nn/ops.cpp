@@ -115,6 +115,14 @@ Var Ops::round_activations(const Var& x, size_t group, bool fp8, float fixed_sca
   return record(out, x.wants_gradient(), [=, this](const Tensor& dout) { add_gradient(x, dout); });
 }
 
+Var Ops::round_in_small_groups(const Var& x, size_t group, const Levels& levels,
+                               float global_scale) {
+  Tensor out = device().like(x.value());
+  device().run(out.rows, kernels::RoundInSmallGroups{out, x.value(), group, levels.high,
+                                                     levels.spacing, global_scale});
+  return record(out, x.wants_gradient(), [=, this](const Tensor& dout) { add_gradient(x, dout); });
+}
+
 Var Ops::reshape(const Var& x, size_t cols) {
   return record(x.value().reshaped(cols), x.wants_gradient(),
                 [=, this](const Tensor& dout) { add_gradient(x, dout.reshaped(x.cols())); });

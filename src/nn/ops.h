@@ -33,6 +33,7 @@ class Ops : public Tape {
   Var softmax(const Var& x);
   // The gradient passes straight through.
   Var round_activations(const Var& x, size_t group, bool fp8, float fixed_scale = 0);
+  Var round_in_small_groups(const Var& x, size_t group, const Levels& levels, float global_scale);
 
   Var reshape(const Var& x, size_t cols);
   Var columns(const Var& x, size_t first, size_t count);

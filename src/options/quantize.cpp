@@ -50,6 +50,28 @@ const Method& method_for_imatrix(const QuantizeOptions& options) {
   return kFastFromFile;
 }
 
+// Other tools' FP8 has static activations. In a format that is named, that word has always meant
+// weights alone, which take no text.
+NamedScheme read_scheme(const QuantizeOptions& options) {
+  const bool names_format =
+      !options.format.empty() || !options.recipe.empty() || !options.kv_cache.empty();
+  const bool only_inputs_need_text = !options.calibration.empty() && options.method.empty() &&
+                                     options.time.empty() && options.recipe.empty() &&
+                                     options.kv_cache.empty();
+  const bool is_static =
+      lower(trim(options.scheme)) == "fp8" && (!names_format || only_inputs_need_text);
+  return parse_scheme(is_static ? "FP8_STATIC" : options.scheme);
+}
+
+bool has_static_inputs(const Request& request) {
+  const auto is_static = [](const std::optional<Scheme>& scheme) {
+    return scheme && scheme->activations == Activations::Static;
+  };
+  if (request.scheme) return is_static(request.scheme->scheme);
+  return is_static(request.recipe.scheme) ||
+         std::ranges::any_of(request.recipe.rules, is_static, &Rule::scheme);
+}
+
 const Method& choose_method(const QuantizeOptions& options, const Request& request) {
   if (!options.imatrix.empty()) return method_for_imatrix(options);
   if (!options.method.empty()) {
@@ -66,6 +88,7 @@ const Method& choose_method(const QuantizeOptions& options, const Request& reque
     return method_named("quantize", "gptq", {});  // until the model is known
   }
   if (request.recipe_method != nullptr) return *request.recipe_method;
+  if (has_static_inputs(request)) return kFast;  // the text has to be run anyway
   return method_named("quantize", request.recipe.method, options.recipe);
 }
 
@@ -94,7 +117,7 @@ Request read_request(const QuantizeOptions& options) {
     read_gguf_options(options, request);
     return request;
   }
-  if (!options.scheme.empty()) request.scheme = parse_scheme(options.scheme);
+  if (!options.scheme.empty()) request.scheme = read_scheme(options);
   if (!options.recipe.empty()) request.recipe = load_recipe(options.recipe);
   request.format = &choose_format(options, request);
   if (options.format.empty() && is_foreign_awq(request.recipe))
@@ -106,7 +129,8 @@ Request read_request(const QuantizeOptions& options) {
   const Json& settings = request.method == request.recipe_method && options.time.empty()
                              ? request.recipe.carried
                              : Json();
-  request.calibration = read_calibration(options, *request.method, settings, request.fp8_kv_cache);
+  request.calibration = read_calibration(options, *request.method, settings,
+                                         request.fp8_kv_cache || has_static_inputs(request));
   if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
   if (request.recipe.format != request.format) request.recipe.carried = nullptr;
   request.names_group_size = options.group_size ||

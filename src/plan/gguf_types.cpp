@@ -272,14 +272,6 @@ void choose_gguf_types(const Request& request, Plan& plan) {
   if (!model.has_data && std::ranges::any_of(plan.jobs, has_two_bits))
     plan.warnings.emplace_back(
         "the 2-bit types lose much without data; add --method fast or gptq, or --imatrix");
-  const auto is_iq2 = [&](const Job& job) {
-    return has_two_bits(job) && job.layer.scheme->blocks->codebook != nullptr;
-  };
-  if (request.method->needs_data() && std::ranges::any_of(plan.jobs, is_iq2)) {
-    plan.warnings.emplace_back(
-        "the IQ2 types can wreck a model, as gptq at IQ2_M did SmolLM2-1.7B; check the result with "
-        "`bitpress eval --against`, or use Q2_K");
-  }
   plan.metadata["general.file_type"] =
       (request.budget ? label_of_mix(matrices) : *request.preset).file_type;
 }

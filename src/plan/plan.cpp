@@ -1,7 +1,9 @@
 #include "plan/plan.h"
 
 #include "base/strings.h"
+#include "plan/input_scales.h"
 #include "plan/plan_mlx.h"
+#include "plan/shared_range.h"
 
 #include <algorithm>
 
@@ -98,6 +100,8 @@ void describe(Plan& plan, Contents contents) {
   const Source& source = *plan.source;
   const Format& format = *plan.format;
   if (&format == &mlx_format()) return arrange_for_mlx(plan, contents.preferred);
+  add_input_scales(plan);
+  share_ranges(plan);
   const Location& location = source.checkpoint().location();
   contents.method = plan.method_name();
   if (plan.method != nullptr) contents.rounding = plan.method->rounding;
@@ -111,7 +115,7 @@ void describe(Plan& plan, Contents contents) {
   size_t most_uses = 0;
   for (Job& job : plan.jobs) {
     Layer& layer = job.layer;
-    contents.fp8_kv_cache |= job.action == Job::Action::Measure;
+    contents.fp8_kv_cache |= job.action == Job::Action::Measure && !is_input_scale(job);
     if (layer.scheme) {
       layer.layout = format.layout(*layer.scheme, any_asymmetric);
       contents.adaln_quantized |= job.role.kind == Role::Kind::AdaLn;

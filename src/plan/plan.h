@@ -115,8 +115,9 @@ Plan start_plan(const Source& source, std::string command);
 // Leaves a weight in float: copied, or decoded if the source has it quantized.
 Job keep_in_float(const Weight& weight, std::string reason);
 
-// Gives each layer that has a scheme the layout of the plan's format, and adds its manifests.
-// `contents` brings what the plan does not know: the carried fields, and a recipe's preferences.
+// Gives each layer that has a scheme the layout of the plan's format, and adds the scales that go
+// with its scheme, and the manifests. `contents` brings what the plan does not know: the carried
+// fields, and a recipe's preferences.
 void describe(Plan& plan, Contents contents);
 
 // Shares the jobs out to shards, and lists every file. A report records the two names.

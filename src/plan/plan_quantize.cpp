@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "plan/choose.h"
+#include "plan/input_scales.h"
 #include "plan/plan_mlx.h"
 #include "plan/planners.h"
 
@@ -135,6 +136,7 @@ void warn_of_calibration(const Request& request, Plan& plan) {
 void add_quantize_jobs(const Request& request, Plan& plan) {
   std::vector<Choice> choices = choose_schemes(request, plan);
   fit_schemes(request, choices, plan);
+  spare_unreached_layers(choices, plan);
   if (std::none_of(choices.begin(), choices.end(),
                    [](const Choice& c) { return c.layer.scheme.has_value(); })) {
     const fs::path folder = plan.source->checkpoint().location().folder();

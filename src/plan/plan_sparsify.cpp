@@ -101,6 +101,7 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings, const M
   plan.warn_of_ignored_keys(settings.ignored_keys);
   plan.method = settings.skip_prune ? nullptr : &method;
   plan.sparse = settings;
+  plan.format = request.format;
   add_quantize_jobs(request, plan);
   for (Job& job : plan.jobs) {
     if (job.action == Job::Action::Quantize) {
@@ -125,8 +126,9 @@ Plan plan_sparsify(const Source& source, const SparseSettings& settings, const M
                     settings.scheme.empty() && !settings.bitnet ? "; the output is in float" : ""));
   }
   if (settings.bitnet || !settings.scheme.empty()) {
-    plan.format = request.format;
     describe(plan, {});
+  } else {
+    plan.format = nullptr;
   }
   return plan;
 }

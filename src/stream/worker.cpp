@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "codecs/cast.h"
 #include "plan/imatrix.h"
+#include "plan/input_scales.h"
+#include "plan/shared_range.h"
 
 namespace bitpress {
 namespace {
@@ -76,7 +78,12 @@ size_t tile_rows_of(const Layer& layer) {
   return blocks ? kRowAlignment : kTileRows;
 }
 
-void round_or_fail(const Job& job, const Rows& weights, const FitOptions& options, Tile& tile) {
+void round_or_fail(const Job& job, const Rows& weights, const FitOptions& wishes, Tile& tile) {
+  FitOptions options = wishes;
+  if (const Weight* culprit = nullptr; job.range != nullptr) {
+    options.largest = job.range->largest(culprit);
+    if (!std::isfinite(options.largest)) fail_not_finite({.source = TensorView::of(*culprit)});
+  }
   const RoundResult result = job.layer.column_order().empty()
                                  ? round_rows(weights, *job.layer.scheme, options, tile)
                                  : round_reordered(job.layer, weights, options, tile);
@@ -91,7 +98,9 @@ void round_or_fail(const Job& job, const Rows& weights, const FitOptions& option
 void Worker::write_rows(const Job& job, size_t first_row, size_t rows,
                         std::span<const FileOffset> offsets, const LayerResult* prepared) {
   if (job.action == Job::Action::Measure && prepared == nullptr)
-    fail_job(job, "belongs to no block that text passes through; leave out --kv-cache");
+    fail_job(job,
+             fmt::format("belongs to no block that text passes through; {}",
+                         is_input_scale(job) ? "keep it with --ignore" : "leave out --kv-cache"));
   prepared_ = prepared;
   const Layer& layer = job.layer;
   const size_t end = first_row + rows;
@@ -190,7 +199,8 @@ void Worker::recode(const Job& job, size_t row, size_t count) {
   if (!std::isfinite(max_magnitude(tile.scales.data(), scales))) {
     fail_job(job, "has a scale that is a NaN or an infinity; make the checkpoint again");
   }
-  if (!std::equal(tile.scales.data(), tile.scales.data() + scales, scratch_.begin())) {
+  if (!tile.scheme.codec->has_global_scale &&
+      !std::equal(tile.scales.data(), tile.scales.data() + scales, scratch_.begin())) {
     fail_job(job,
              fmt::format("has scales that the format's {} cannot hold exactly; `bitpress quantize` "
                          "can round it again",

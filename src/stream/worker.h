@@ -21,7 +21,7 @@ size_t tile_rows_of(const Layer& layer);
 
 // round_rows() for a job's scheme. It takes columns in the model's order, and leaves them in the
 // stored one. A fault is an Error that names the tensor.
-void round_or_fail(const Job& job, const Rows& weights, const FitOptions& options, Tile& tile);
+void round_or_fail(const Job& job, const Rows& weights, const FitOptions& wishes, Tile& tile);
 
 // Makes rows of a plan's layers: reads, computes, packs and writes. One for each thread.
 class Worker {

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import synthetic
 import torch
+from checkpoints import write_json
 from command_line import WRONG_USAGE
 from gguf_files import run_llama, save_with_a_merge, tensors_in, types_in, values_in
 from tiny_models import DELTA_NET, EXPERTS, TinyModel
+from torch_checkpoints import load_tensors, save_shards
 
 WIDE = {"hidden_size": 256, "intermediate_size": 256}
 DELTA = DELTA_NET | WIDE | {"linear_key_head_dim": 64, "linear_value_head_dim": 64}
@@ -270,7 +272,27 @@ def test_splits_are_not_said_to_load_in_ollama(bitpress, source, out):
         assert [runtime["basis"] for runtime in runtimes] == ["tested", "not checked"]
 
 
-def test_the_iq2_types_come_with_a_warning(bitpress, source, data, tmp_path):
-    flags = ("--scheme", "IQ2_M", "--method", "gptq", "--dry-run")
-    plan = bitpress.quantize(source, tmp_path / "model.gguf", *flags, *data)
-    assert any("can wreck" in warning for warning in plan["warnings"])
+@pytest.mark.parametrize("method", ["fast", "gptq"])
+def test_a_sinks_huge_input_meets_small_weights_in_a_type_without_zero(
+    bitpress, source, tmp_path, method
+):
+    """As in trained models: one token fires a neuron, whose weights are all but one near zero."""
+    sink, channel, neuron = 7, 9, 40
+    bitpress.dequantize(source, model := tmp_path / "model")
+    weights, mlp = load_tensors(model), "model.layers.0.mlp"
+    weights["model.embed_tokens.weight"][:, channel] = 0
+    weights["model.embed_tokens.weight"][sink, channel] = 100
+    weights["model.layers.0.self_attn.o_proj.weight"][channel] = 0
+    weights["model.layers.0.post_attention_layernorm.weight"][channel] = 1
+    weights[f"{mlp}.gate_proj.weight"][neuron, channel] = 3
+    weights[f"{mlp}.up_proj.weight"][neuron, channel] = 3
+    weights[f"{mlp}.down_proj.weight"][:, neuron] = 0
+    save_shards(model, weights)
+    windows = torch.randint(10, 250, (8, 256), generator=torch.Generator().manual_seed(0))
+    windows[:, 0] = sink
+    text = write_json(tmp_path / "ids.jsonl", {"input_ids": windows.flatten().tolist()})
+
+    flags = ("--scheme", "IQ2_XS", "--method", method, "--calibration", text, "--context", 256)
+    bitpress.quantize(model, tmp_path / "model.gguf", *flags)
+    sizes = np.abs(values_in(tmp_path / "model.gguf")["blk.0.ffn_down.weight"])
+    assert sizes[:, neuron].mean() < 0.03 * sizes.mean()

@@ -111,7 +111,10 @@ TEST_P(Parity, LogitsAndActivations) {
     const Tensor int8 = on.like(x), fp8 = on.like(x);
     on.run(3, kernels::RoundActivations{int8, x, 128, false});
     on.run(3, kernels::RoundActivations{fp8, x, 333, true});
-    return Results{fields, int8, fp8};
+    const Tensor mxfp4 = on.like(x), nvfp4 = on.like(x);
+    on.run(3, kernels::RoundInSmallGroups{mxfp4, x, 32, 6, {0.5F, 0.5F}});
+    on.run(3, kernels::RoundInSmallGroups{nvfp4, x, 16, 6, {0.5F, 0.5F}, 100});
+    return Results{fields, int8, fp8, mxfp4, nvfp4};
   });
 }
 

@@ -159,6 +159,38 @@ struct RoundActivations {
   }
 };
 
+// The same for FP4 and MX, whose groups are small. Their scale is a power of two, or with a global
+// scale an FP8 number that is divided by that.
+struct RoundInSmallGroups {
+  Floats out, x;
+  size_t group;
+  float high;  // the largest level
+  Spacing spacing;
+  float global_scale = 0;
+
+  BITPRESS_PORTABLE float scale_for(float largest) const {
+    if (global_scale == 0) {
+      const float power = power_below(float_of(bits_of(largest) + (1 << 21)));
+      return at_least(power / power_below(high), 0x1p-126F);
+    }
+    const float scale = round_to_8_bits(largest / high * global_scale, true);
+    return (scale == 0 ? 0.125F : scale) / global_scale;
+  }
+
+  template <class Team>
+  BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
+    for (size_t first = 0; first < x.cols; first += group) {
+      const size_t count = x.cols - first < group ? x.cols - first : group;
+      const float* from = x[r] + first;
+      float* to = out[r] + first;
+      const float scale = scale_for(team.max(count, [&](size_t i) { return std::fabs(from[i]); }));
+      team.each(count, [&](size_t i) {
+        to[i] = round_to(spacing, clamp(from[i] / scale, -high, high)) * scale;
+      });
+    }
+  }
+};
+
 // Column i of `out` is column index[i] of `x`, or zero if there is no such column.
 struct GatherColumns {
   Floats out, x;
