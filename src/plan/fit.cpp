@@ -16,7 +16,7 @@ bool has_whole_groups(const Layer& layer) {
 void keep_counted(Choice& choice, const std::string& fault, Plan& plan) {
   choice.keep(kKeptForShape);
   if (choice.role.kind == Role::Kind::Head &&
-      !choice.role.is_usual_in(plan.format->traits().scope)) {
+      (plan.format == nullptr || !choice.role.is_usual_in(plan.format->traits().scope))) {
     fail_tensor(choice.view.weight->path(), choice.layer.name,
                 "is asked for, but is {}: it has {}; leave it in float, or try another --format",
                 format_shape(choice.layer.shape), fault);
@@ -95,10 +95,10 @@ auto precision(const Layer& layer) {
                     !layer.scheme->symmetric);
 }
 
-void unify_fused(std::vector<Choice>& choices, Plan& plan) {
+void unify_fused(const Format& format, std::vector<Choice>& choices, Plan& plan) {
   std::map<std::string, std::vector<Choice*>> sets;
   for (Choice& choice : choices) {
-    const std::string set = shared_set_of(choice.layer.module(), *plan.format);
+    const std::string set = shared_set_of(choice.layer.module(), format);
     if (!set.empty() && choice.role.is_linear_module()) sets[set].push_back(&choice);
   }
   std::vector<std::string> raised;
@@ -142,7 +142,7 @@ void fit_schemes(const Request& request, std::vector<Choice>& choices, Plan& pla
   }
   if (traits.whole_groups && !request.names_group_size)
     (traits.mixes_groups ? shrink_misfit_groups : choose_group_size)(choices, plan);
-  if (traits.fuses_layers || traits.stacks_experts) unify_fused(choices, plan);
+  if (traits.fuses_layers || traits.stacks_experts) unify_fused(format, choices, plan);
   if (traits.whole_groups) check_group_size(choices);
   for (Choice& choice : choices) {
     if (choice.layer.scheme)
