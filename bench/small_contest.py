@@ -1,4 +1,4 @@
-"""A contest on SmolLM2's smaller sizes, whose rows are folders: KL, bytes and cost on one thread."""
+"""A contest on SmolLM2's smaller sizes: KL, bytes, and the cost on one thread."""
 
 import argparse
 import json
