@@ -55,7 +55,7 @@ def contest(size: str, methods: list[str]) -> None:
     records = [make(row, source, folder) for row, folder in zip(rows, folders, strict=True)]
     losses = [judge(folders, source, text) for text in (workspace.wikitext("test"), python_code())]
     for i, (row, record) in enumerate(zip(rows, records, strict=True)):
-        cells = [size, f"`{row}`", f"{record['bytes']:,}"]
+        cells = [f"SmolLM2-{size}-Instruct", f"`{row}`", f"{record['bytes']:,}"]
         cells += [f"{kl[i]:.4f}" + f" ({kl[i] / kl[0]:.2f})" * (i > 0) for kl in losses]
         cells += [f"{record['cpu_seconds']:.1f}", f"{record['peak_mib']:.0f}"]
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -31,7 +31,8 @@ std::unique_ptr<Command> quantize_command() {
   command->flags.insert(
       command->flags.end(),
       {{"--format", "F",
-        "auto-round (default), gguf, compressed-tensors, gptq, groupwise-int or fp8-perrow",
+        "auto-round (default), gguf, mlx, compressed-tensors, gptq, awq, groupwise-int or "
+        "fp8-perrow",
         &options.format},
        {"--method", "M", "search (default) or rtn; with data fast, gptq, signround or best",
         &options.method},

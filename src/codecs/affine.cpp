@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "codecs/affine.cpp"
 #include <hwy/foreach_target.h>
 
-#include "codecs/fit-inl.h"
+#include "codecs/small_floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitpress::HWY_NAMESPACE {
@@ -34,10 +34,7 @@ class AffineRule {
   HWY_INLINE VF round(VF value) const { return round_even(value); }
 
   // As a file holds it. It is infinite if it is too large.
-  HWY_INLINE VF stored(VF value) const {
-    if (dtype_ == DType::BF16) return from_bf16(to_bf16(value));
-    return dtype_ == DType::F16 ? from_f16(to_f16(value)) : value;
-  }
+  HWY_INLINE VF stored(VF value) const { return held_in(dtype_, value); }
 
   // MLX's own: q = 0 is the weight of the largest magnitude, and zero lies on a level.
   HWY_INLINE AffineLine plain(const Range& range) const {

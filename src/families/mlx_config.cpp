@@ -87,6 +87,18 @@ size_t period_of(const DecoderOptions& decoder, const fs::path& file) {
   return period;
 }
 
+void check_llama4(const DecoderOptions& decoder, const fs::path& file) {
+  for (size_t i = 0; i < decoder.layers.size(); ++i) {
+    const BlockOptions& block = decoder.layers[i];
+    if (decoder.layers.size() >= 4 && (!block.mixture || block.mixture->chosen == 1) &&
+        !block.attention.rope == (i % 4 == 3))
+      continue;
+    fail_file(file,
+              "mlx-lm runs this family only with a \"num_experts_per_tok\" of 1, and with every "
+              "fourth block in \"no_rope_layers\"; use another --format");
+  }
+}
+
 // "LLLG", with L for a block that has a window; null if none has.
 Json window_letters(const DecoderOptions& decoder) {
   std::string letters;
@@ -127,12 +139,7 @@ Json rope_parameters_of(const Json& text) {
 Json config_for_mlx(const MlxArchitecture& architecture, const Family& family, Json config,
                     const fs::path& file, size_t vocabulary, bool is_tied) {
   const DecoderOptions decoder = read_decoder_options(family, config, file);
-  for (const BlockOptions& block : decoder.layers) {
-    if (!architecture.takes_one_expert || !block.mixture || block.mixture->chosen == 1) continue;
-    fail_file(
-        file,
-        "mlx-lm runs this family only with a \"num_experts_per_tok\" of 1; use another --format");
-  }
+  if (architecture.takes_one_expert) check_llama4(decoder, file);
   const Json original = text_config(config);
   Config options(original, file, family.options);
   const Json derived = derived_keys(decoder, options, original);

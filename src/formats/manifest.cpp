@@ -25,10 +25,8 @@ Json parse_if_manifest(const fs::path& path) {
 }
 
 // These tools' checkpoints name no quant_method.
-void refuse_unnamed_formats(const Checkpoint& checkpoint, const Manifest& manifest) {
+void refuse_unnamed_formats(const Manifest& manifest) {
   const Json& json = manifest.json;
-  if (member(checkpoint.config(), "quantization").contains("bits"))
-    fail_foreign_format(manifest.path, "MLX");
   if (json.contains("load_in_4bit") || json.contains("load_in_8bit"))
     fail_foreign_format(manifest.path, "bitsandbytes");
   if (json.empty() || json.contains("quant_method")) return;
@@ -54,7 +52,7 @@ Manifest find_manifest(const Checkpoint& checkpoint) {
   Manifest manifest{.json = manifest_in(checkpoint.config()),
                     .path = location.folder() / "config.json"};
   manifest.format = format_claiming(manifest.json);
-  if (manifest.format == nullptr) refuse_unnamed_formats(checkpoint, manifest);
+  if (manifest.format == nullptr) refuse_unnamed_formats(manifest);
   if (manifest.format == nullptr && !manifest.json.empty()) {
     fail_file(
         manifest.path,

@@ -15,8 +15,9 @@
 namespace bitpress {
 namespace {
 
-// The modes other than "affine", each of which has one scheme.
-constexpr std::pair<std::string_view, std::string_view> kMlxFloatModes[] = {{"mxfp4", "MXFP4A16"}};
+// The modes other than "affine", each of which has one scheme. Only the first is written.
+constexpr std::pair<std::string_view, std::string_view> kMlxFloatModes[] = {
+    {"mxfp4", "MXFP4A16"}, {"mxfp8", "MXFP8A16"}, {"nvfp4", "NVFP4A16"}};
 
 bool is_mlx_width(int64_t bits) { return bits >= 2 && bits <= 8 && bits != 7; }
 bool is_mlx_group(int64_t size) { return size == 32 || size == 64 || size == 128; }

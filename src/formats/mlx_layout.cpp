@@ -33,7 +33,7 @@ class MlxLayout : public Layout {
       if (is_affine(scheme)) {
         pack_codes(tile.row(r), tile.cols, scheme.bits, to);
       } else {
-        pack_floats(tile.row(r), tile.cols, scheme.bits, reinterpret_cast<uint8_t*>(to));
+        pack_nibbles(tile.row(r), tile.cols, to);
       }
     }
     const size_t count = tile.scales.size();
@@ -66,8 +66,10 @@ class MlxLayout : public Layout {
       const std::byte* from = strip.at(kCodes, row + r);
       if (is_affine(scheme)) {
         unpack_codes(from, tile.cols, scheme.bits, tile.row(r));
+      } else if (scheme.bits == 4) {
+        unpack_nibbles(from, tile.cols, tile.row(r));
       } else {
-        unpack_floats(reinterpret_cast<const uint8_t*>(from), tile.cols, scheme.bits, tile.row(r));
+        std::memcpy(tile.row(r), from, tile.cols);
       }
     }
     const size_t count = tile.scales.size();
@@ -84,32 +86,6 @@ class MlxLayout : public Layout {
   enum { kCodes, kScales, kBiases };
 
   static bool is_affine(const Scheme& scheme) { return scheme.codec == &kAffineCodec; }
-
-  // A small float's code is its own 4 or 8 bits.
-  static void pack_floats(const int8_t* codes, size_t count, int bits, uint8_t* bytes) {
-    if (bits == 8) {
-      std::memcpy(bytes, codes, count);
-      return;
-    }
-    for (size_t k = 0; k < count; k += kRun) {
-      uint8_t run[kRun / 2];
-      for (size_t i = 0; i < kRun / 2; ++i) run[i] = codes[k + 2 * i] | codes[k + 2 * i + 1] << 4;
-      std::memcpy(bytes + k / 2, run, sizeof run);
-    }
-  }
-
-  static void unpack_floats(const uint8_t* bytes, size_t count, int bits, int8_t* codes) {
-    if (bits == 8) {
-      std::memcpy(codes, bytes, count);
-      return;
-    }
-    for (size_t k = 0; k < count / 2; ++k) {
-      codes[2 * k] = static_cast<int8_t>(bytes[k] & 15);
-      codes[2 * k + 1] = static_cast<int8_t>(bytes[k] >> 4);
-    }
-  }
-
-  static constexpr size_t kRun = 32;  // a group of MXFP4; a fixed count lets compilers vectorize
 };
 
 }  // namespace

@@ -19,12 +19,22 @@ std::string type_of_config(const Json& config) {
   return type.is_string() ? type.get<std::string>() : "";
 }
 
-// A folder in float has no manifest. Unless it has such a tensor, it is an ordinary checkpoint.
 bool is_only_in_mlx(const StoredTensor& tensor, const MlxArchitecture& architecture) {
   if (architecture.adds_one && is_taps(tensor)) return tensor.shape[1] > 1 && tensor.shape[2] == 1;
   if (architecture.saved_prefix == "transformer.") return tensor.name.starts_with("model.h.");
   return tensor.shape.size() == 3 && tensor.name.ends_with(".up_proj.weight") &&
          tensor.name.ends_with(fmt::format(".{}.up_proj.weight", architecture.stack));
+}
+
+// A folder in float has no manifest. Unless its names differ, it is an ordinary checkpoint.
+bool has_mlx_names(std::span<const StoredTensor> tensors, const MlxArchitecture& architecture) {
+  const auto is_wrapped = [](const StoredTensor& tensor) {
+    return tensor.name.starts_with("language_model.");
+  };
+  return (!architecture.saved_prefix.empty() && std::ranges::all_of(tensors, is_wrapped)) ||
+         std::ranges::any_of(tensors, [&](const StoredTensor& tensor) {
+           return is_only_in_mlx(tensor, architecture);
+         });
 }
 
 // Takes a folder's weights apart, and puts them together, as transformers has them.
@@ -155,11 +165,8 @@ Manifest Source::open_mlx() {
   const std::string type = type_of_config(checkpoint_.config());
   const MlxArchitecture* architecture = mlx_architecture_for(type);
   const bool is_quantized = stated.contains("bits");
-  if (!is_quantized &&
-      (architecture == nullptr || !manifest_in(checkpoint_.config()).is_null() ||
-       std::ranges::none_of(checkpoint_.tensors(), [&](const StoredTensor& tensor) {
-         return is_only_in_mlx(tensor, *architecture);
-       })))
+  if (!is_quantized && (architecture == nullptr || !manifest_in(checkpoint_.config()).is_null() ||
+                        !has_mlx_names(checkpoint_.tensors(), *architecture)))
     return find_manifest(checkpoint_);
 
   Json manifest = is_quantized ? stated : Json{{"bits", 4}};

@@ -19,6 +19,7 @@ _TYPES = (
     "solar_open glm4_moe minimax_m2 glm glm4 olmo2 olmo3 olmoe exaone4 exaone_moe granite "
     "granitemoe phi phi3 gpt_oss cohere cohere2 stablelm starcoder2 nemotron gpt2"
 )
+LLAMA4 = {"num_hidden_layers": 4, "no_rope_layer_interval": 4, "attention_chunk_size": 16}
 LONG_WINDOW = {"sliding_window": 256}
 # Where a model of RUNNABLE has what mlx-lm ignores: that option, and a model without it.
 IGNORED = {
@@ -36,9 +37,9 @@ CONVERTIBLE |= {name: changed(name, options) for name, (_, options) in IGNORED.i
 # Options that take another way through the conversion.
 CONVERTIBLE |= {name: MODELS[name] for name in ("llama-tied-biased", "llama-3-rope", "qwen2-yarn")}
 CONVERTIBLE |= {
-    "llama4": changed("llama4", {"num_experts_per_tok": 1}),
+    "llama4": changed("llama4", {"num_experts_per_tok": 1} | LLAMA4),
     # transformers tells from their shapes how these experts lie, so none may be square.
-    "qwen3_vl_moe": changed("qwen3_vl_moe", {"moe_intermediate_size": 32}),
+    "qwen3_vl_moe": changed("qwen3_vl_moe", {"moe_intermediate_size": 96}),
     "phi": changed("phi", {"qk_layernorm": False}),
     "glm4-tied": changed("glm4", {"tie_word_embeddings": True}),
     "qwen3_5_moe_text": TinyModel("qwen3_5_moe_text", RUNNABLE["qwen3_5_moe"].options),

@@ -10,7 +10,10 @@ import synthetic
 import torch
 from checkpoints import differing, digests, folder_bytes, read_json, read_tensors, write_json
 from command_line import WRONG_USAGE
+from gguf_models import save
 from mlx_models import IDS, mlx_convert, mlx_logits, mlx_tensors
+from mxfp4_models import save_gpt_oss
+from tiny_models import MODELS
 from torch_checkpoints import load_model, load_tensors, save_shards, unequal
 from torch_loss import write_ids
 
@@ -223,6 +226,15 @@ def test_convert_moves_mxfp4_out_without_changing_a_weight(bitpress, decode, lla
     assert not unequal(decode(out), decoded_by_mlx(theirs))
 
 
+def test_convert_moves_mxfp4_to_gguf_and_back(bitpress, tmp_path, out):
+    source = save(MODELS["llama"], tmp_path / "source")
+    bitpress.quantize(source, tmp_path / "mlx", *MLX, "--scheme", "MXFP4")
+    bitpress.run("convert", tmp_path / "mlx", "-o", tmp_path / "gguf", "--format", "gguf")
+    bitpress.run("convert", tmp_path / "gguf" / "model.gguf", "-o", out, *MLX)
+    assert not unequal(decoded_by_mlx(out), decoded_by_mlx(tmp_path / "mlx"))
+    assert np.abs(mlx_logits(out) - mlx_logits(tmp_path / "mlx")).max() < 0.1  # it may take BF16
+
+
 @pytest.mark.parametrize(
     "flags, target, cause",
     [
@@ -300,3 +312,54 @@ def test_a_folder_of_an_unknown_type_can_be_inspected(bitpress, llama, out):
     result = bitpress.json("inspect", out)
     assert (result["format"], result["tensor_bytes"]) == ("mlx", expected)
     assert [runtime["basis"] for runtime in result["runtimes"]] == ["not checked"]
+
+
+@pytest.mark.parametrize("mode", ["mxfp8", "nvfp4"])
+def test_the_modes_that_are_only_read_decode_as_in_mlx(bitpress, decode, llama, tmp_path, mode):
+    theirs = mlx_convert(llama, tmp_path / "theirs", mode=mode)
+    assert not unequal(decode(theirs), decoded_by_mlx(theirs))
+    bitpress.run("verify", theirs, "--against", llama)
+
+
+def test_mxfp4_rounds_no_activations(bitpress, llama, tmp_path, out):
+    bitpress.quantize(llama, out, *MLX, "--scheme", "MXFP4")
+    bitpress.quantize(llama, tmp_path / "weights", *MLX, "--scheme", "MXFP4A16")
+    assert digests(out) == digests(tmp_path / "weights")
+
+
+def test_gpt_oss_moves_in_as_mlx_lm_loads_it(bitpress, decode, tmp_path, out):
+    published = save_gpt_oss(tmp_path / "published")
+    bitpress.run("convert", published, "-o", out, *MLX)
+    config = read_json(out / "config.json")
+    del config["quantization"]  # mlx-lm needs the older keys of the rope
+    write_json(published / "config.json", config | read_json(published / "config.json"))
+    assert np.array_equal(mlx_logits(out), mlx_logits(published))
+    expected = decode(published)
+    assert not unequal(decode(out), expected)
+    bitpress.run("convert", out, "-o", tmp_path / "back", *MLX)
+    assert digests(tmp_path / "back") == digests(out)
+
+
+def test_norms_that_are_stored_with_one_added_have_the_bytes_of_mlx_lm(
+    bitpress, tiny_model, tmp_path, out
+):
+    source = tmp_path / "source"
+    bitpress.dequantize(tiny_model("qwen3_5"), source, "--dtype", "bf16")
+    summary = bitpress.quantize(source, out, *MLX, "--method", "rtn", "--include", "in_proj_*")
+    assert any("leaves out" in text and "model.visual" in text for text in summary["warnings"])
+    config = read_json(source / "config.json")
+    config["text_config"]["full_attention_interval"] = 2  # mlx-lm does not read layer_types
+    write_json(source / "config.json", config)
+    theirs = mlx_convert(source, tmp_path / "theirs")
+    assert not differing(read_tensors(out), read_tensors(theirs))
+    bitpress.run("verify", out, "--against", source)
+
+
+def test_a_tower_in_a_folder_is_left_out_with_a_warning(bitpress, tiny_model, tmp_path, out):
+    folder = tmp_path / "folder"
+    bitpress.quantize(tiny_model("qwen3_5"), folder, *MLX)
+    tensors = mlx_tensors(folder) | {"vision_tower.patch.weight": mx.ones((4, 2, 2, 3))}
+    mx.eval(tensors)
+    mx.save_safetensors(str(folder / "model.safetensors"), tensors)
+    assert "vision_tower.patch" in bitpress.dequantize(folder, out)["warnings"][0]
+    assert not any("vision" in name for name in read_tensors(out))
