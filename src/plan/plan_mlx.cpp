@@ -213,7 +213,7 @@ class MlxArranger {
 };
 
 void describe_for_mlx(Plan& plan, const std::optional<Scheme>& preferred) {
-  Contents contents;
+  Contents contents{.preferred = preferred};
   std::map<std::string, size_t> uses;
   size_t most_uses = 0;
   size_t widened = 0;

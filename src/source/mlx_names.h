@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "families/mlx_architecture.h"
@@ -16,7 +17,9 @@ class MlxNames {
     std::string tensor;
     std::optional<size_t> expert;  // among those that the tensor stacks
 
-    auto operator<=>(const Place&) const = default;
+    bool operator<(const Place& other) const {
+      return std::tie(tensor, expert) < std::tie(other.tensor, other.expert);
+    }
   };
 
   MlxNames(const Source& source, const MlxArchitecture& architecture);
