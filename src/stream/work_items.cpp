@@ -54,28 +54,34 @@ uint64_t source_bytes(const std::vector<WorkItem>& items) {
 
 // Spreads the copies evenly among the computed items, which keeps the disk and the cores busy at
 // once, and the threads from queueing for one file's write lock.
-std::vector<WorkItem> interleave(const std::vector<WorkItem>& computed,
-                                 const std::vector<WorkItem>& copied) {
+// It works in place, as a large MoE has megabytes of items.
+void interleave(std::vector<WorkItem>& items, const std::vector<WorkItem>& copied) {
   const double ratio =
-      static_cast<double>(source_bytes(copied)) / std::max<uint64_t>(1, source_bytes(computed));
-  std::vector<WorkItem> items;
-  auto copy = copied.begin();
+      static_cast<double>(source_bytes(copied)) / std::max<uint64_t>(1, source_bytes(items));
+  std::vector<size_t> computed_before;  // each copy
   double owed = 0;
-  for (const WorkItem& item : computed) {
-    items.push_back(item);
-    for (owed += ratio * item.source_bytes; owed > 0 && copy != copied.end(); ++copy) {
-      items.push_back(*copy);
-      owed -= copy->source_bytes;
+  for (size_t i = 0; i < items.size(); ++i) {
+    owed += ratio * items[i].source_bytes;
+    while (owed > 0 && computed_before.size() < copied.size()) {
+      owed -= copied[computed_before.size()].source_bytes;
+      computed_before.push_back(i + 1);
     }
   }
-  items.insert(items.end(), copy, copied.end());
-  return items;
+  size_t waiting = items.size();
+  computed_before.resize(copied.size(), waiting);
+  items.resize(waiting + copied.size());
+  for (size_t copies = copied.size(); copies > 0; --copies) {
+    for (; waiting > computed_before[copies - 1]; --waiting)
+      items[waiting - 1 + copies] = items[waiting - 1];
+    items[waiting + copies - 1] = copied[copies - 1];
+  }
 }
 
 }  // namespace
 
 std::vector<WorkItem> work_items_of(const Plan& plan) {
   std::vector<WorkItem> computed;
+  computed.reserve(2 * plan.jobs.size());
   std::vector<WorkItem> copied;
   for (size_t i = 0; i < plan.files.size(); ++i) {
     if (plan.files[i].is_copy) add_bytes(WorkItem::Kind::FileBytes, i, plan.files[i].size, copied);
@@ -88,7 +94,8 @@ std::vector<WorkItem> work_items_of(const Plan& plan) {
       add_rows(job, i, computed);
     }
   }
-  return interleave(computed, copied);
+  interleave(computed, copied);
+  return computed;
 }
 
 std::string fingerprint(const Plan& plan) {
