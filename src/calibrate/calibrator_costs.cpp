@@ -40,7 +40,9 @@ uint64_t Calibrator::host_bytes() const {
   constexpr uint64_t kLargestPiece = 24 << 20;
   const auto codes_of = [](const Layer& layer) -> uint64_t {
     if (!layer.scheme) return 0;
-    const size_t group_bytes = layer.scheme->blocks != nullptr ? 12 : 5;
+    const size_t group_bytes = layer.scheme->blocks != nullptr        ? 12
+                               : layer.scheme->codec == &kAffineCodec ? 9
+                                                                      : 5;
     return layer.rows * (layer.cols + group_bytes * layer.scheme->groups(layer.cols));
   };
   uint64_t most = head_ != nullptr
