@@ -96,14 +96,15 @@ void warn_of_untying(const Plan& plan, Summary& summary) {
   const Weight* embedding = plan.source->tied_embedding();
   if (embedding == nullptr || member(plan.config, "tie_word_embeddings") != false) return;
   uint64_t untied = 0;
+  bool can_pack = takes_packed_embedding(plan.source->family());
   for (const Job& job : plan.jobs) {
     if (job.role.kind == Role::Kind::Head && !job.layer.scheme) return;
+    if (job.role.kind == Role::Kind::Head) can_pack &= suits_an_embedding(*job.layer.scheme);
     if (job.source.weight != embedding && job.role.kind != Role::Kind::Head) continue;
     for (const Field& field : job.fields) untied += field.bytes();
   }
   if (untied <= embedding->bytes()) return;
   const uint64_t growth = untied - embedding->bytes();
-  const bool can_pack = takes_packed_embedding(plan.source->family());
   summary.warnings.push_back(fmt::format(
       "compressing lm_head unties it from the embedding, so the model grows by {}, from {} to {}; "
       "for a smaller one leave it out{}",
@@ -112,11 +113,24 @@ void warn_of_untying(const Plan& plan, Summary& summary) {
       can_pack ? ", or add --include embed_tokens in --format compressed-tensors" : ""));
 }
 
+bool lacks_its_tower(const Source& source) {
+  const Json& config = source.checkpoint().config();
+  return source.manifest().format == &mlx_format() &&
+         !(member(config, "vision_config").is_null() && member(config, "audio_config").is_null());
+}
+
 }  // namespace
 
 Loadability claims_for(const Source& source, const Format* format,
                        const std::vector<const Layer*>& layers, const Json& config,
                        const std::vector<std::string>& missing) {
+  if (format != &mlx_format() && lacks_its_tower(source)) {
+    const std::string note =
+        "config.json calls for a tower, which is not read from an MLX folder; start from the "
+        "original model";
+    return {{{"transformers", false, note}, {"vLLM", false, note}},
+            format == nullptr ? "the output is no whole model: " + note : ""};
+  }
   if (missing.empty()) return where_it_loads(format, layers, config, source.family());
   const std::string note = describe_missing(missing);
   if (format == &mlx_format()) return {{{"mlx-lm", false, note}}};

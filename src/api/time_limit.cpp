@@ -141,7 +141,8 @@ std::string fit_into_time(double seconds, const QuantizeOptions& options, const 
     return take(*rung, request);
 
   const std::string least = format_duration(seconds_of(rungs.back()) / kShareOfTime + 1);
-  if (!options.method.empty() || request.fp8_kv_cache)
+  const bool measures = std::ranges::count(plan.jobs, Job::Action::Measure, &Job::action) > 0;
+  if (!options.method.empty() || measures)
     fail_usage("--time {} is too short for {} on this machine; give it {} or more", options.time,
                rungs.back().method->name, least);
   warn(options,

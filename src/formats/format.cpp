@@ -41,6 +41,8 @@ const Format& format_named(std::string_view name) {
       return *format;
     names.push_back(format->name());
   }
+  if (wanted.starts_with("nvfp") || wanted.starts_with("mxfp"))
+    fail_usage("there is no format \"{}\"; it is a --scheme of --format compressed-tensors", name);
   fail_usage("there is no format \"{}\"; use one of {}", name, fmt::join(names, ", "));
 }
 

@@ -1,6 +1,7 @@
 #include "formats/fp4_layouts.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "codecs/cast.h"
@@ -53,7 +54,8 @@ class Fp4Layout : public Layout {
     if (global_ == Global::None) return;
     float stored = 0;
     std::memcpy(&stored, strip.at(kGlobal, row), sizeof stored);
-    tile.global_scale = as_stored(stored);
+    // Any other would zero the layer, or turn it over, without a sign of damage.
+    tile.global_scale = std::isnormal(stored) && stored > 0 ? as_stored(stored) : NAN;
     for (size_t i = 0; i < count; ++i) tile.scales[i] /= tile.global_scale;
   }
 

@@ -21,6 +21,7 @@ const Json& modelopt_settings(const Json& manifest) {
 
 Scheme scheme_of_algorithm(const Json& entry) {
   const std::string name = string_member(entry, "quant_algo").value_or("");
+  if (name.empty()) fail("ModelOpt's manifest lacks a quant_algo; download it again");
   for (const auto& [algorithm, scheme] : kAlgorithms) {
     if (lower(name) == algorithm) return parse_scheme(scheme).scheme;
   }

@@ -45,6 +45,11 @@ void refuse_other_formats_flags(const QuantizeOptions& options) {
 const GgufPreset& preset_named(const std::string& name) {
   if (name.empty()) return all_gguf_presets()[0];
   if (const GgufPreset* preset = find_gguf_preset(name)) return *preset;
+  if (lower(name).starts_with("mxfp4"))
+    fail_usage(
+        "{} reaches GGUF only through another format; quantize to compressed-tensors, and "
+        "`bitpress convert` that",
+        name);
   std::vector<std::string_view> names;
   for (const GgufPreset& preset : all_gguf_presets()) names.push_back(preset.name);
   fail_usage("\"{}\" is not a scheme of GGUF; use {}, or for another scheme another --format", name,

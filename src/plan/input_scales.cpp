@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "codecs/e2m1.h"
 #include "source/input_scale.h"
 
@@ -37,6 +38,11 @@ void add_input_scales(Plan& plan) {
       job.action = Job::Action::Decode;
       job.stack = std::make_shared<Stack>(
           Stack{.constants = {read_input_scale(*plan.source, module, *scheme)}});
+    } else if (plan.source->family().options.empty()) {
+      fail_file(plan.source->checkpoint().config_path(),
+                "is of a model that bitpress cannot run, and {} needs its inputs measured; use "
+                "--scheme {}",
+                scheme_name(*scheme), is_global ? "NVFP4A16" : "FP8_DYNAMIC");
     }
     plan.jobs.push_back(std::move(job));
   }

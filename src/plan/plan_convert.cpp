@@ -7,6 +7,7 @@
 #include "plan/gguf_types.h"
 #include "plan/plan_mlx.h"
 #include "plan/planners.h"
+#include "plan/shared_range.h"
 
 namespace bitpress {
 namespace {
@@ -104,6 +105,9 @@ bool needs_float(const Weight& weight, const Format& format) {
 }
 
 void check_module(const Weight& weight, const Layer& layer, const Format& format) {
+  if (needs_float(weight, format) && weight.role.kind == Role::Kind::Embedding &&
+      &format == &compressed_tensors_format())
+    refuse(weight, format, "a packed embedding is made only by --include");
   if (needs_float(weight, format)) {
     refuse(weight, format, fmt::format("runtimes need it in float ({})", weight.role.name()));
   }
@@ -136,6 +140,21 @@ void check_fused(const Plan& plan) {
     if (first.scheme != job.layer.scheme) {
       refuse(*job.source.weight, *plan.format,
              fmt::format("runtimes fuse it with {}, which has another scheme", first.name));
+    }
+  }
+}
+
+void check_global_scales(const Plan& plan) {
+  std::map<std::string, const Weight*> first_sharers;
+  for (const Job& job : plan.jobs) {
+    if (!job.layer.scheme || !job.layer.scheme->codec->has_global_scale) continue;
+    const Weight& weight = *job.source.weight;
+    const Weight& first =
+        *first_sharers.emplace(sharers_name(job.layer.module()), &weight).first->second;
+    const StoredTensor& scale = *weight.stored.back();
+    if (element_count(scale.shape) == 1 && !same_bytes(scale, *first.stored.back())) {
+      refuse(weight, *plan.format,
+             fmt::format("runtimes fuse it with {}, which has another global scale", first.name));
     }
   }
 }
@@ -192,6 +211,7 @@ Plan plan_convert(const Source& source, const Format& format) {
               source.format_name() == "slidesparse" ? "dequantize" : "quantize");
   }
   if (format.traits().fuses_layers) check_fused(plan);
+  check_global_scales(plan);
   split_fused_biases(plan);
   describe(plan, {});
   return plan;

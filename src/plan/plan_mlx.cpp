@@ -21,6 +21,10 @@ void each_mlx_tensor(std::vector<Job>& jobs, const Visit& visit) {
   }
 }
 
+bool needs_precision(const Layer& layer) {
+  return layer.name.ends_with(".A_log") || layer.name.ends_with("e_score_correction_bias");
+}
+
 class MlxArranger {
  public:
   explicit MlxArranger(Plan& plan)
@@ -117,8 +121,7 @@ class MlxArranger {
   Job in_float(Job job) const {
     Layer& layer = job.layer;
     if (!is_float(layer.dtype)) return job;
-    const bool keeps_type = plan_.method == nullptr || layer.name.ends_with(".A_log") ||
-                            layer.name.ends_with("e_score_correction_bias");
+    const bool keeps_type = plan_.method == nullptr || needs_precision(layer);
     if (!keeps_type && std::exchange(layer.dtype, source_.dtype()) != source_.dtype())
       job.action = Job::Action::Decode;
     if (architecture_.adds_one && is_offset_in_mlx(layer.name)) {
@@ -219,7 +222,12 @@ void describe_for_mlx(Plan& plan, const std::optional<Scheme>& preferred) {
   size_t widened = 0;
   each_mlx_tensor(plan.jobs, [&](std::span<Job> jobs) {
     const std::optional<Scheme>& scheme = jobs[0].layer.scheme;
-    if (!scheme) return;
+    const Layer& layer = jobs[0].layer;
+    if (!scheme) {
+      widened += is_float(layer.dtype) && layer.dtype != plan.source->dtype() &&
+                 plan.source->dtype() != DType::F32 && !needs_precision(layer);
+      return;
+    }
     for (Job& job : jobs) job.layer.layout = plan.format->layout(*scheme, true);
     contents.entries.push_back({&jobs[0].layer, module_of(jobs[0].tensor)});
     widened += is_float(scheme->scale_dtype) && scheme->scale_dtype != plan.source->dtype() &&
@@ -235,10 +243,10 @@ void describe_for_mlx(Plan& plan, const std::optional<Scheme>& preferred) {
               "nothing of the language model is left to compress; change the patterns");
   }
   if (widened > 0) {
-    plan.warnings.push_back(
-        fmt::format("the scales of {} do not have the model's type, so MLX will compute in F32, "
-                    "which is slower",
-                    count_of(widened, "tensor")));
+    plan.warnings.push_back(fmt::format(
+        "the scales or values of {} do not have the model's type, so MLX will compute in F32, "
+        "which is slower",
+        count_of(widened, "tensor")));
   }
   plan.config["quantization"] = plan.format->describe(contents).at("");
   plan.config["quantization_config"] = Json(plan.config["quantization"]);

@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t kPieceWeights = 4 << 20;
 
+}  // namespace
+
 std::string sharers_name(const std::string& module) {
   if (experts_of(module).empty()) {
     const std::string set = fused_set_of(module);
@@ -20,8 +22,6 @@ std::string sharers_name(const std::string& module) {
   const std::string first = fused_set_of(module.substr(leaf));
   return first.empty() ? module : module.substr(0, leaf) + first;
 }
-
-}  // namespace
 
 void SharedRange::add(const TensorView& weights) {
   const size_t step = weights.is_stored_rows()

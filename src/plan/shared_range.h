@@ -29,8 +29,11 @@ class SharedRange {
   std::atomic<size_t> next_ = 0;
 };
 
-// Gives a range to each job whose scheme has one scale for a whole tensor. Runtimes keep only one
-// for the layers that they fuse, so those share theirs. Each expert has its own.
+// Runtimes keep one tensor-wide scale for the layers that they fuse, which have this name in
+// common. Each expert has its own.
+std::string sharers_name(const std::string& module);
+
+// Gives a range to each job whose scheme has such a scale.
 void share_ranges(Plan& plan);
 
 }  // namespace bitpress

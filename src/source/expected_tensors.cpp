@@ -91,6 +91,12 @@ void each_expected(const Source& source, const std::function<void(const Expected
                 "is {}, but {}; download or convert the model again", format_shape(weight.shape),
                 expectation);
   }
+  if (weight.scheme && weight.scheme->codec == &kAffineCodec) {
+    fail_tensor(
+        weight.path(), weight.name,
+        "is {} in groups of {}, but {}; check the \"group_size\" under its \"quantization\"",
+        format_shape(weight.shape), weight.scheme->group_size, expectation);
+  }
   fail_tensor(weight.path(), weight.name,
               "is {}, but {}; if it was saved from several GPUs, gather it first (zero_to_fp32.py, "
               "or a full state dict), and else check that config.json belongs to these weights",

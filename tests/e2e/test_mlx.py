@@ -363,3 +363,10 @@ def test_a_tower_in_a_folder_is_left_out_with_a_warning(bitpress, tiny_model, tm
     mx.save_safetensors(str(folder / "model.safetensors"), tensors)
     assert "vision_tower.patch" in bitpress.dequantize(folder, out)["warnings"][0]
     assert not any("vision" in name for name in read_tensors(out))
+
+
+def test_what_is_made_from_a_folder_without_its_tower_claims_nothing(bitpress, tiny_model, out):
+    bitpress.quantize(tiny_model("gemma3"), out, "--format", "mlx")
+    summary = bitpress.dequantize(out, out.with_name("plain"))
+    assert not any(runtime["loads"] for runtime in summary["runtimes"])
+    assert any("tower" in warning for warning in summary["warnings"])

@@ -218,6 +218,21 @@ def test_flags_that_contradict_the_scheme_are_refused(bitpress, llama, out, sche
     assert scheme in bitpress.refusal(llama, out, "--scheme", scheme, *flags, status=WRONG_USAGE)
 
 
+def test_measured_scales_need_time_and_a_model_that_runs(bitpress, tiny_model, llama, out):
+    flags = ("--scheme", "NVFP4", "--time", "0.001s", "--context", 64)
+    assert "too short" in bitpress.refusal(tiny_model("llama"), out, *flags, status=WRONG_USAGE)
+    write_json(llama / "config.json", read_json(llama / "config.json") | {"model_type": "other"})
+    assert "--scheme NVFP4A16" in bitpress.refusal(llama, out, "--scheme", "NVFP4")
+
+
+def test_fused_layers_with_two_global_scales_are_not_converted(bitpress, llama, tmp_path, out):
+    bitpress.quantize(llama, model := tmp_path / "model", "--scheme", "NVFP4A16")
+    tensors = load_tensors(model)
+    tensors[f"{LAYER}.self_attn.k_proj.weight_global_scale"] *= 2
+    flags = ("-o", out, "--format", "compressed-tensors")
+    assert "another global scale" in bitpress.error("convert", save_shards(model, tensors), *flags)
+
+
 def test_a_nan_is_blamed_on_its_own_tensor_among_fused_ones(bitpress, llama, out):
     tensors, name = load_tensors(llama), f"{LAYER}.self_attn.v_proj.weight"
     tensors[name][3, 1] = torch.nan
@@ -232,6 +247,7 @@ def test_a_nan_is_blamed_on_its_own_tensor_among_fused_ones(bitpress, llama, out
     [
         ("MXFP4A16", f"{DOWN}_scale", 255),
         ("NVFP4A16", f"{DOWN}_global_scale", 0),
+        ("NVFP4A16", f"{DOWN}_global_scale", torch.inf),
         ("NVFP4", f"{LAYER}.mlp.down_proj.input_global_scale", 0),
         ("NVFP4", f"{LAYER}.mlp.down_proj.input_global_scale", None),
     ],

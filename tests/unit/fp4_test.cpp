@@ -28,7 +28,7 @@ Tile in_nvfp4(const std::vector<float>& weights, size_t cols, Effort effort) {
   return tile;
 }
 
-std::vector<float> values_of(const Tile& tile) {
+std::vector<float> weights_in(const Tile& tile) {
   std::vector<float> values(tile.rows * tile.cols);
   for (size_t r = 0; r < tile.rows; ++r) decode_row(tile, r, &values[r * tile.cols]);
   return values;
@@ -69,8 +69,8 @@ TEST(Fp4, NibblesLieLowFirstAtAnyLength) {
 TEST(Fp4, TheSearchComesNearTheBestOfAllFp8ScalesOnEveryTarget) {
   const std::vector<float> weights = heavy_tailed(size_t{37} * 80, 2);
   const Tile tile = in_nvfp4(weights, 80, Effort::Search);
-  const std::vector<float> values = values_of(tile);
-  on_every_target([&] { EXPECT_EQ(values_of(in_nvfp4(weights, 80, Effort::Search)), values); });
+  const std::vector<float> values = weights_in(tile);
+  on_every_target([&] { EXPECT_EQ(weights_in(in_nvfp4(weights, 80, Effort::Search)), values); });
 
   double ours = 0;
   double best = 0;
@@ -112,12 +112,12 @@ TEST(Fp4, SettlingUnderAHessianLowersItsLossOnEveryTarget) {
   std::vector<float> first;
   on_every_target([&] {
     Tile tile = in_nvfp4(weights, kCols, Effort::Search);
-    const double before = loss_of(values_of(tile));
+    const double before = loss_of(weights_in(tile));
     std::vector<float> run(weights.size());
     transpose_words(weights.data(), 4 * kCols, run.data(), 4 * kRows, kRows, kCols);
     kNvfp4Codec.settle({0, kRows, 0, run.data(), kRows, nullptr, factor.data()}, tile);
 
-    const std::vector<float> values = values_of(tile);
+    const std::vector<float> values = weights_in(tile);
     EXPECT_LT(loss_of(values), 0.6 * before);
     for (size_t i = 0; i < values.size(); ++i)
       ASSERT_EQ(values[i], run[i % kCols * kRows + i / kCols]);
