@@ -41,9 +41,7 @@ Tensor scaled_rows(Device& device, const Tensor& x, const Tensor& factors) {
 Tensor InputStatistics::add(Device& device, const Tensor& x, Statistics wanted, size_t window) {
   tokens += x.rows;
   Tensor factors = taming_factors(device, x, 8);
-  // An input that is huge for a few tokens keeps its whole energy. Its weights are nearly all zero,
-  // and a type without a zero wrecks the model unless its scales are chosen for them.
-  const Tensor excess = factors ? squares_beyond(device, x, factors) : Tensor();
+  const Tensor excess = factors && keeps_peaks ? squares_beyond(device, x, factors) : Tensor();
   if (window > kTokensPerSinkShare) {
     std::vector<float> raised = factors ? device.to_host(factors) : std::vector<float>(x.rows, 1);
     for (size_t row = 0; row < x.rows; row += window)

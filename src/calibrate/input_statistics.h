@@ -29,6 +29,8 @@ struct InputStatistics {
   // the one module's output. Empty for experts, which get other tokens on the two sides.
   Tensor cross_term;
   bool is_of_outputs = false;
+  // Each input keeps its whole energy, even that of the tokens that taming_factors() shrinks.
+  bool keeps_peaks = false;
 };
 
 // A window's first token, and a few others, carry activations thousands of times the usual, and

@@ -22,6 +22,14 @@ std::optional<size_t> expert_number(const std::string& module) {
   return number;
 }
 
+// An input that is huge for a few tokens has one large weight, and all others near zero. A type
+// that has no zero wrecks the model unless its scales are chosen for those, which in small groups
+// costs the other inputs little.
+bool needs_peaks(const Block& block, const std::string& module) {
+  const std::optional<Scheme>& scheme = block.targets.at(module).job->layer.scheme;
+  return scheme && (scheme->codec->settle != nullptr || scheme->codec == &kAffineCodec);
+}
+
 // One input's statistics while their sums grow.
 class Accumulator {
  public:
@@ -31,6 +39,7 @@ class Accumulator {
         call_(call),
         sums_{{block.calls[call].module}},
         expert_(expert_number(first_module())) {
+    sums_.keeps_peaks = needs_peaks(block, first_module());
     if (expert_ && wanted == Statistics::CrossTerms) wanted_ = Statistics::Gram;
   }
 
@@ -152,6 +161,7 @@ void add_moments(Block& block, const Pass::LayerInput& seen) {
   if (call == block.calls.end()) return;
   InputStatistics& moments = block.moments[call->input];
   if (std::ranges::count(moments.modules, seen.module) == 0) moments.modules.push_back(seen.module);
+  moments.keeps_peaks = needs_peaks(block, moments.modules[0]);
   if (seen.module == moments.modules[0])
     moments.add(block.device(), seen.input.value(), Statistics::Moments);
 }
