@@ -56,7 +56,7 @@ class AwqFloats {
   }
 
   void refuse_overlaps() const {
-    Recipe recipe;
+    Recipe recipe{.covers_the_rest = true};
     for (const std::string& name : list) recipe.rules.push_back({name, Rule::Match::NameOrPart});
     const std::vector<Verdict> verdicts = recipe.judge(packed_).of_modules;
     for (size_t i = 0; i < packed_.size(); ++i) {
