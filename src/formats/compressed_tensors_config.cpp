@@ -35,7 +35,7 @@ std::optional<Scheme> read_own_codec(const Json& group, const Packing& packing) 
   const auto fits = [&](const Json& args) {
     return lower(string_member(args, "type").value_or("int")) == packing.type &&
            size_member(args, "num_bits").value_or(8) == weights.bits &&
-           member(args, "group_size") == weights.group_size;
+           int_member(args, "group_size") == weights.group_size;
   };
   // FP8 may also have a float scale for each 32 weights.
   const bool is_named = member(group, "format") == packing.format ||

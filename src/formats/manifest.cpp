@@ -87,7 +87,8 @@ Recipe load_recipe(const fs::path& path) {
   if (format == nullptr) {
     fail_file(path,
               "is not a recipe: its \"quant_method\" is {} and its \"format\" {}; name auto-round, "
-              "compressed-tensors or gptq as the method, or use the manifest or config.json of a "
+              "compressed-tensors or gptq as the method, give MLX's a \"mode\", or use the "
+              "manifest or config.json of a "
               "compressed checkpoint",
               member(manifest, "quant_method").dump(), member(manifest, "format").dump());
   }

@@ -23,7 +23,7 @@ bool is_mlx_width(int64_t bits) { return bits >= 2 && bits <= 8 && bits != 7; }
 bool is_mlx_group(int64_t size) { return size == 32 || size == 64 || size == 128; }
 
 Scheme mlx_scheme(const Json& entry) {
-  const std::string mode = string_member(entry, "mode").value_or("affine");
+  const std::string mode = lower(trim(string_member(entry, "mode").value_or("affine")));
   for (const auto& [name, scheme] : kMlxFloatModes) {
     if (name == mode) return parse_scheme(scheme).scheme;
   }

@@ -218,6 +218,14 @@ def test_flags_that_contradict_the_scheme_are_refused(bitpress, llama, out, sche
     assert scheme in bitpress.refusal(llama, out, "--scheme", scheme, *flags, status=WRONG_USAGE)
 
 
+def test_a_recipes_numbers_may_be_in_quotes(bitpress, llama, tmp_path, out):
+    weights = {"num_bits": "4", "type": "FLOAT", "strategy": "tensor_group", "group_size": "16"}
+    groups = {"all": {"targets": ["Linear"], "weights": weights}}
+    recipe = {"quant_method": "compressed-tensors", "config_groups": groups}
+    bitpress.quantize(llama, out, "--recipe", write_json(tmp_path / "recipe.json", recipe))
+    assert f"{DOWN}_global_scale" in load_tensors(out)
+
+
 def test_measured_scales_need_time_and_a_model_that_runs(bitpress, tiny_model, llama, out):
     flags = ("--scheme", "NVFP4", "--time", "0.001s", "--context", 64)
     assert "too short" in bitpress.refusal(tiny_model("llama"), out, *flags, status=WRONG_USAGE)
