@@ -175,7 +175,7 @@ def judge(names: list[str], kind: str, text: Path) -> None:
 
 def write_docs() -> None:
     results = {name: record_of(name) for name in ROWS}
-    results = {name: row for name, row in results.items() if row.keys() >= gguf_report.TEXTS.keys()}
+    results = {name: row for name, row in results.items() if "wikitext" in row}
     DOCS.with_suffix(".svg").write_text(gguf_report.plot(results))
     start, end = "<!-- contest -->\n", "\n<!-- end -->"
     before, rest = DOCS.read_text().split(start)

@@ -28,11 +28,14 @@ def table(results: Results) -> str:
         peer = results.get(f"{'plain' if tool == 'search' else 'peer'}-{preset}", record)
 
         def figure(digits: int, *keys: str) -> str:
+            if keys[0] not in record:
+                return "not run"
             ours: Any = record
-            theirs: Any = peer
+            theirs: Any = peer if keys[0] in peer else record
             for key in keys:
                 ours, theirs = ours[key], theirs[key]
-            ratio = "" if tool in ("plain", "peer") else f" ({ours / theirs:.2f})"
+            has_peer = tool not in ("plain", "peer") and keys[0] in peer
+            ratio = f" ({ours / theirs:.2f})" if has_peer else ""
             return f"{ours:,.{digits}f}{ratio}"
 
         return [
@@ -58,6 +61,7 @@ def label(left: float, top: float, words: str, anchor: str = "middle", colour: s
 
 
 def panel(results: Results, text: str, left: int) -> list[str]:
+    results = {name: row for name, row in results.items() if text in row}
     sizes: list[float] = [record["tensor_bytes"] / 1e6 for record in results.values()]
     losses: list[float] = [record[text]["kl_mean"] for record in results.values()]
     least, most = min(sizes) - 30, max(sizes) + 30
