@@ -24,6 +24,7 @@ def main() -> None:
     for name in ("bits", "group-size", "iters", "batch"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--alg-ext", action="store_true")
+    parser.add_argument("--seed", type=int, default=42, help="(default: AutoRound's own, 42)")
     arguments = parser.parse_args()
 
     lines = arguments.calibration.read_text().splitlines()
@@ -43,6 +44,7 @@ def main() -> None:
         iters=arguments.iters,
         batch_size=arguments.batch,
         enable_alg_ext=arguments.alg_ext,
+        seed=arguments.seed,
         device_map="cpu",
     ).quantize_and_save(str(work), format="auto_round")
     (config,) = work.rglob("config.json")  # AutoRound picks a subfolder's name

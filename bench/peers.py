@@ -11,7 +11,8 @@ import workspace
 from measure import BenchmarkError, Contender, run
 
 LLAMA_CPP_PREFIX = workspace.BUILD / "llama.cpp"
-LLM_COMPRESSOR = "llmcompressor==0.15.0"
+LLM_COMPRESSOR = ("llmcompressor==0.15.0",)
+GPTQMODEL = ("gptqmodel==7.7.0", "optimum==2.3.0")  # transformers loads gptq through optimum
 
 
 class PeerUnavailable(Exception):
@@ -62,12 +63,23 @@ def llama_quantize_q4_0() -> Contender:
 
 def llm_compressor_python() -> Path:
     """It needs other versions of torch and transformers, and so an environment of its own."""
-    prefix = workspace.BUILD / "llm-compressor"
+    return _environment("llm-compressor", LLM_COMPRESSOR)
+
+
+def gptqmodel_python() -> Path:
+    """Other tools load checkpoints differently where it is installed, so it is kept apart."""
+    return _environment("gptqmodel", GPTQMODEL)
+
+
+def _environment(name: str, pins: tuple[str, ...]) -> Path:
+    prefix = workspace.BUILD / name
     python = prefix / "bin" / "python"
-    if not any(prefix.glob("lib/*/site-packages/llmcompressor")):
-        print(f"installing llm-compressor in {prefix}", file=sys.stderr)
-        run([sys.executable, "-m", "venv", prefix])
-        run([sys.executable, "-m", "uv", "pip", "install", "--python", python, LLM_COMPRESSOR])
+    installed = {path.stem for path in prefix.glob("lib/*/site-packages/*.dist-info")}
+    if not installed.issuperset(pin.replace("==", "-") for pin in pins):
+        print(f"installing {name} in {prefix}", file=sys.stderr)
+        run([sys.executable, "-m", "venv", "--without-pip", prefix])
+        install = (sys.executable, "-m", "uv", "pip", "install", "--compile-bytecode")
+        run([*install, "--python", python, *pins])
     return python
 
 
