@@ -124,8 +124,10 @@ def quantize_row(method: str, bits: int, own_text: bool = False) -> Row:
 
 
 def mix_row() -> Row:
-    """As large as the rows of 3 bits, with widths and groups left to bitpress."""
-    words = f"quantize --method gptq --avg-bits {W3_BITS_PER_WEIGHT}"
+    """As large as the rows of 3 bits, with widths, groups and zero points to choose from."""
+    kinds = [f"W{bits}G{group}" for bits in (2, 3, 4) for group in (64, 128, -1)]
+    options = ",".join([*kinds, *(f"{kind}-asym" for kind in kinds)])
+    words = f"quantize --method gptq --avg-bits {W3_BITS_PER_WEIGHT} --options {options}"
     words += f" --samples {SAMPLES} --context {CONTEXT}"
     return Row("mix-w3", "3 bits", "`gptq`, a mix of that size", partial(bitpress, words, True))
 

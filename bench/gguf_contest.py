@@ -90,6 +90,7 @@ def make_ours(method: str, preset: str, output: Path) -> Record:
         if method != "search":
             flags += f" --calibration {calibration() / 'ids.jsonl'}"
             flags += f" --samples {SAMPLES} --context {CONTEXT}"
+            flags += " --without builtin-text" * (method == "gptq")  # the peer's tokens alone
         command: Command = [
             *("env", f"XDG_CACHE_HOME={cache}", workspace.BITPRESS, "quantize", source()),
             *("-o", output, "--overwrite", "--threads", "1", "--quiet"),

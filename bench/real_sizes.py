@@ -88,6 +88,8 @@ def ours(flags: str, setting: Setting, *, old: bool = False) -> Record:
     cold = ("env", f"XDG_CACHE_HOME={setting.output}.cache")
     command: Command = [*cold, program, "quantize", setting.source, "-o", setting.output]
     words = flags.replace("DATA", data).split()
+    if "gptq" in words and not old:
+        words += ["--without", "builtin-text"]  # the peers' tokens alone
     planned = as_json(*command, *words, "--dry-run") if "--avg-bits" not in words else {}
     record = timed([*command, *words, "--quiet"], setting.source)
     estimates = {key: value for key, value in planned.items() if key.startswith("estimated_")}

@@ -26,6 +26,7 @@ def ours(scheme_flags: str, method: str) -> Maker:
         if method not in ("rtn", "search"):
             flags += f" --calibration {calibration() / 'ids.jsonl'}"
             flags += f" --samples {SAMPLES} --context {CONTEXT}"
+            flags += " --without builtin-text" * (method == "gptq")  # the peers' tokens alone
         return [workspace.BITPRESS, "quantize", source, "-o", output, *flags.split()]
 
     return command

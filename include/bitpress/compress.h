@@ -44,6 +44,7 @@ struct CalibratedOptions : WriteOptions {
   std::optional<int> iters;
   std::optional<double> lr;
   std::optional<int> seed;
+  std::vector<std::string> without;  // stages of the method; each may be a list, with commas
 };
 
 struct QuantizeOptions : CalibratedOptions {

@@ -29,6 +29,15 @@ struct Fallback {
   uint64_t count = 0;
 };
 
+// A part of a method that `without` can turn off.
+struct StageReport {
+  std::string name;
+  // "kept"; "dropped", as it did not help on text that it had not seen; "off"; "not run", as it
+  // does not apply; or in a dry run "planned".
+  std::string outcome;
+  std::string detail;
+};
+
 struct RuntimeSupport {
   std::string name;
   bool loads = false;
@@ -93,6 +102,7 @@ struct Summary {
   double estimated_seconds = 0;
   uint64_t estimated_peak_bytes = 0;
   std::string chosen_flags;  // by `time`
+  std::vector<StageReport> stages;
 };
 
 }  // namespace bitpress

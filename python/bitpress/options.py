@@ -1,7 +1,7 @@
 """The keywords that several calls share. Each means what the flag of the same name does."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 from bitpress.results import Progress
@@ -32,4 +32,5 @@ class CalibratedOptions(WriteOptions, total=False):
     context: int | None
     batch: int | None
     iters: int | None
+    without: str | Sequence[str] | None
     seed: int | None

@@ -44,6 +44,15 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """A part of a method that `without` can turn off."""
+
+    name: str
+    outcome: str  # "kept", "dropped", "off", "not run", or in a dry run "planned"
+    detail: str
+
+
+@dataclass(frozen=True)
 class Runtime:
     name: str
     loads: bool
@@ -106,6 +115,7 @@ class Summary:
     estimated_seconds: float | None = None  # these two for a run that uses data
     estimated_peak_bytes: int | None = None
     chosen_flags: str | None = None  # by `time`
+    stages: list[Stage] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

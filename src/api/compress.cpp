@@ -117,6 +117,7 @@ Summary write(const std::string& model, const std::string& component, const fs::
       summary.resumed_bytes = execute(plan, output, options, prepare);
     }
     add_fallbacks(unplanned);
+    if (calibrator) summary.stages = calibrator->stages();
     summary.seconds = stopwatch.seconds();
     return summary;
   });

@@ -20,8 +20,8 @@ struct Rung {
 
 // From the least loss to the most, and so from slow to quick.
 constexpr Rung kLadder[] = {{&kBestRounding, 65536, 64},
-                            {&kBestRounding, 32768, 48},
-                            {&kBestRounding, 32768, 24},
+                            {&kBestRounding, 32768, 32},
+                            {&kBestRounding, 24576, 16},
                             {&kSignRound, 65536, 200},
                             {&kSignRound, 32768, 50},
                             {&kSignRound, 16384, 20},
@@ -56,9 +56,12 @@ std::string settle(Request& request, const QuantizeOptions& options, const Json&
   const bool names_text = request.calibration->on_gpu && options.calibration.empty();
   if (names_text) chosen.calibration = "builtin";
   const auto ids = request.calibration->ids;
+  const StageSet without = request.calibration->without;
+  chosen.without.clear();  // the method may lack some of these stages
   request.method = &method_named("quantize", chosen.method, {});
   request.calibration = read_calibration(chosen, *request.method, {}, request.fp8_kv_cache);
   request.calibration->ids = ids;
+  request.calibration->without = without;
   request.calibration->timed = choice;
   return fmt::format("--method {} --samples {}{}{}", chosen.method, *chosen.samples,
                      chosen.iters ? fmt::format(" --iters {}", *chosen.iters) : "",
@@ -105,7 +108,7 @@ std::string fit_into_time(double seconds, const QuantizeOptions& options, const 
   const std::unique_ptr<Device> device = open_device(options);
   const Model model(*plan.source, *device);
   const HiddenStates::Shape most =
-      CalibrationSet(Rehearsal(model, options, false), longest, options).shape();
+      CalibrationSet(Rehearsal(model, options, false), longest, options).asked_for_shape();
   const std::vector<int32_t> ids = *longest.ids;
 
   std::vector<Rung> rungs;

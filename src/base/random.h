@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 namespace bitpress {
 
@@ -18,6 +19,11 @@ class Random {
   }
   uint64_t below(uint64_t bound) { return (next() >> 32) * bound >> 32; }  // bound < 2^32
   double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+
+  template <class Items>
+  void shuffle(Items& items) {
+    for (size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[below(i)]);
+  }
 
  private:
   uint64_t state_;

@@ -32,7 +32,8 @@ double usual_cost(const Job& job, const LayerSet& set, const Source& source) {
 
 // For each scheme, from a few tiles that are spread over the layer.
 std::vector<double> relative_errors(const Job& job,
-                                    const std::vector<std::optional<Scheme>>& schemes) {
+                                    const std::vector<std::optional<Scheme>>& schemes,
+                                    Effort effort) {
   const Layer& layer = job.layer;
   const size_t tiles = ceil_div(layer.rows, kTileRows);
   const size_t taken = std::min<size_t>(ceil_div(tiles, 32), 4);
@@ -54,7 +55,7 @@ std::vector<double> relative_errors(const Job& job,
       trial.layer.scheme = schemes[s];
       trial.layer.scheme->scale_dtype = DType::F32;
       round_or_fail(trial, {values, DType::F32, rows, layer.cols, layer.cols * sizeof(float)},
-                    {schemes[s]->blocks != nullptr ? Effort::Search : Effort::Plain}, tile);
+                    {schemes[s]->blocks != nullptr ? Effort::Search : effort}, tile);
       for (size_t r = 0; r < rows; ++r) {
         decode_row(tile, r, decoded.data());
         errors[s] += std::transform_reduce(
@@ -106,13 +107,15 @@ uint64_t predict_losses(const Source& source, std::span<LayerSet> sets, const In
     return !layer.job->tensor.empty() &&
            static_cast<size_t>(layer.job - layer.set->jobs[0]) >= kTried;
   };
+  // Methods that use data search their scales, which gains most with few bits and large groups.
+  const Effort effort = influence.empty() ? Effort::Plain : Effort::Thorough;
   Meter meter(run, "trying schemes", layers.size(), "layers");
   ThreadPool(streaming_threads(run)).run(layers.size(), [&](size_t i, size_t /*worker*/) {
     if (takes_errors(layers[i])) return meter.advance(1);
     std::vector<std::optional<Scheme>> schemes;
     for (const LayerSet::Option& option : layers[i].set->options) schemes.push_back(option.scheme);
     schemes.emplace_back(probe_scheme(layers[i].job->layer.cols));
-    layers[i].errors = relative_errors(*layers[i].job, schemes);
+    layers[i].errors = relative_errors(*layers[i].job, schemes, effort);
     meter.advance(1);
   });
 

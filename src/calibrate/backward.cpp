@@ -45,7 +45,7 @@ Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, ui
                      const PassHooks& hooks) {
   const Model& model = store.model();
   Device& device = model.device();
-  Ops ops(device, Precision::Fast);
+  Ops ops(device, Precision::Rough);
   const Var input(states, true);
   const Var normed = model.finish(ops, input);
   const std::array<std::vector<int32_t>, 2> drawn =
@@ -65,7 +65,7 @@ Tensor head_gradient(WeightStore& store, const Tensor& states, size_t length, ui
 void go_forward(WeightStore& store, size_t block, const HiddenStates& inputs, HiddenStates& outputs,
                 const PassHooks& hooks, const std::function<void()>& on_batch) {
   const Model& model = store.model();
-  Ops ops(model.device(), Precision::Fast);
+  Ops ops(model.device(), Precision::Rough);
   Weights weights = dense_weights(model, block, *store.block_and_prefetch(block, block + 1));
   if (hooks.alter) hooks.alter(model, block, weights);
   for (const std::vector<size_t>& batch : batches_of(inputs.shape())) {

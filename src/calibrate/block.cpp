@@ -6,9 +6,17 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "codecs/cast.h"
+#include "codecs/codec.h"
 #include "stream/worker.h"
 
 namespace bitpress {
+
+bool can_be_annealed(const Layer& layer) {
+  if (layer.sparsity) return true;
+  const Scheme& scheme = *layer.scheme;
+  return scheme.bits <= 6 && scheme.block_rows == 1 && scheme.codec->encode != nullptr &&
+         layer.order == nullptr;
+}
 
 std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape) {
   constexpr size_t kTokens = 1024;

@@ -26,6 +26,9 @@ struct Target {
   std::string fallback = "no calibration text reached it";
 };
 
+// Pruned layers, and narrow ones whose codes can be chosen one by one.
+bool can_be_annealed(const Layer& layer);
+
 // The sequences in batches of a size that suits the products.
 std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape);
 
@@ -90,6 +93,8 @@ class Block {
   std::vector<LayerCall> calls;               // of the targets
   std::map<size_t, InputStatistics> moments;  // by input, for a method that runs once
   bool corrects = false;  // as the method does: it then remembers more than attention's result
+  bool anneals = false;
+  std::optional<bool> tuning_helped;  // set if the whole block has been tuned
   const Sensitivity* sensitivity = nullptr;
   std::function<void()> on_batch;  // may throw, to stop the work
 

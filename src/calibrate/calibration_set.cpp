@@ -1,10 +1,34 @@
 #include "calibrate/calibration_set.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/run.h"
 #include "calibrate/block.h"
 
 namespace bitpress {
+
+namespace {
+
+// Every start and every end of the result has about the same share of each part.
+Windows spread_together(std::initializer_list<Windows> parts, size_t length) {
+  std::vector<std::pair<double, std::span<const int32_t>>> places;
+  for (const Windows& part : parts) {
+    for (size_t i = 0; i < part.count(); ++i)
+      places.emplace_back((i + 0.5) / part.count(), part.range(i, 1));
+  }
+  std::ranges::stable_sort(places, {}, [](const auto& place) { return place.first; });
+  Windows all{{}, length};
+  for (const auto& [place, ids] : places) all.ids.insert(all.ids.end(), ids.begin(), ids.end());
+  return all;
+}
+
+Windows some_of(const Windows& all, size_t first, size_t count) {
+  const std::span<const int32_t> ids = all.range(first, count);
+  return {{ids.begin(), ids.end()}, all.length};
+}
+
+}  // namespace
 
 CalibrationSet::CalibrationSet(const Rehearsal& rehearsal, const Calibration& settings,
                                const RunOptions& run)
@@ -15,15 +39,33 @@ CalibrationSet::CalibrationSet(const Rehearsal& rehearsal, const Calibration& se
       shape_{0, choose_context(model_, settings.context), model_.state_width()} {
   shape_.sequences = sequences_asked_for();
   if (settings.ids->empty()) *settings.ids = read_ids();
-  if (settings.ids->empty()) {
+  given_ = {*settings.ids, shape_.length};
+  builtin_.length = written_.length = shape_.length;
+  if (given_.ids.empty()) {
     model_.require_head("it cannot write its own text, so give it some with --calibration");
     check_own_text(shape_.sequences * shape_.length,
                    "lower --samples or --context, or give a --calibration");
-    own_text_.emplace(model_, shape_.sequences, shape_.length, settings.seed);
-    return;
   }
-  windows_ = {*settings.ids, shape_.length};
-  shape_.sequences = windows_.count();
+  asked_for_ = given_.ids.empty() ? shape_.sequences : given_.count();
+  if (settings.runs(MethodStage::BuiltinText) && settings.text == Calibration::Text::File)
+    add_builtin_text();
+  if (model_.has_head()) {
+    if (settings.runs(MethodStage::OwnText)) continued_ = ceil_div(given_.count(), 2);
+    if (settings.runs(MethodStage::Distilling))
+      fresh_ = held_out(asked_for_) + (settings.runs(MethodStage::OwnText) ? asked_for_ / 2 : 0);
+  }
+  shape_.sequences = asked_for_ + builtin_.count() + continued_;
+  if (const size_t count = asked_for_ - given_.count() + continued_ + fresh_; count > 0)
+    own_text_.emplace(model_, count, shape_.length, settings.seed, given_);
+}
+
+// A Hessian of one kind of text leaves errors free in directions that other kinds use.
+void CalibrationSet::add_builtin_text() {
+  try {
+    builtin_ = builtin_windows(model_, shape_.length, ceil_div(asked_for_, 3) * shape_.length);
+  } catch (const Error&) {
+    builtin_.ids.clear();  // a file of token ids needs no tokenizer
+  }
 }
 
 std::vector<int32_t> CalibrationSet::read_ids() const {
@@ -55,9 +97,20 @@ size_t CalibrationSet::sequences_asked_for() const {
                                     : kDefaultSamples;
 }
 
+const Windows& CalibrationSet::written() const {
+  if (own_text_ && written_.ids.empty()) written_ = own_text_->windows(rehearsal_, run_);
+  return written_;
+}
+
 const Windows& CalibrationSet::windows() const {
-  if (windows_.ids.empty()) windows_ = own_text_.value().windows(rehearsal_, run_);
+  if (windows_.ids.empty())
+    windows_ = spread_together(
+        {given_, builtin_, some_of(written(), 0, written().count() - fresh_)}, shape_.length);
   return windows_;
+}
+
+Windows CalibrationSet::fresh_windows() const {
+  return some_of(written(), written().count() - fresh_, fresh_);
 }
 
 void CalibrationSet::embed(HiddenStates& states) const {

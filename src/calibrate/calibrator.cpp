@@ -13,9 +13,6 @@
 namespace bitpress {
 namespace {
 
-constexpr const char* kOutside =
-    "it is not stored as a linear layer of a block that text passes through";
-
 // Both models start from the embedding's output.
 fs::path states_file(const fs::path& folder, std::string_view side, size_t block) {
   return folder / fmt::format("{}-{}.f32", block == 0 ? "both" : side, block);
@@ -23,7 +20,7 @@ fs::path states_file(const fs::path& folder, std::string_view side, size_t block
 
 void run_all(Block& block, Block::Side& side, HiddenStates& outputs,
              std::optional<Block::Focus> focus, const Pass::Observer& observer = {}) {
-  Ops ops(block.device(), Precision::Fast);
+  Ops ops(block.device(), Precision::Rough);
   for (const std::vector<size_t>& batch : batches_of(outputs.shape())) {
     const Var states = block.run(side, ops, batch, focus, observer);
     block.check(states.value());
@@ -68,14 +65,15 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       layers_(model_.blocks()),
       measured_(model_.blocks()) {
   const bool is_users = settings_.text == Calibration::Text::File && settings_.usual_tokens == 0;
-  if (shape_.sequences < sample_.sequences_asked_for() && (settings_.samples || is_users)) {
+  const size_t found = sample_.asked_for_shape().sequences;
+  if (found < sample_.sequences_asked_for() && (settings_.samples || is_users)) {
     warn(run, fmt::format("{} fills only {} of {} tokens, and not {}; more text would lose less",
-                          settings_.text_name(), count_of(shape_.sequences, "sample"),
-                          shape_.length, sample_.sequences_asked_for()));
+                          settings_.text_name(), count_of(found, "sample"), shape_.length,
+                          sample_.sequences_asked_for()));
   }
   assign_jobs();
-  if (method_.final_stage != nullptr)
-    final_stage_ = method_.final_stage(model_, layers_, sample_, settings_.seed);
+  if (method_.final_stage != nullptr && settings_.runs(MethodStage::Distilling))
+    final_stage_ = method_.final_stage(model_, layers_, sample_);
   make_forecast();
 }
 
@@ -129,7 +127,7 @@ void Calibrator::assign_jobs() {
 
 std::optional<Sensitivity> Calibrator::sensitivity(const Model& model,
                                                    const fs::path& scratch) const {
-  if (method_.needs != Method::Needs::ModelGradients || !model_.has_head()) return std::nullopt;
+  if (!settings_.runs(MethodStage::Sensitivity) || !model_.has_head()) return std::nullopt;
   return Sensitivity(model, scratch / "sensitivity");
 }
 
@@ -140,54 +138,13 @@ uint64_t Calibrator::scratch_bytes() const {
          (final_stage_ ? final_stage_->disk_bytes() : 0);
 }
 
-Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
-  return {
-      fmt::format("{} in place of {}, as {}", method_.without_data().name, method_.name, reason),
-      count};
-}
-
-std::string Calibrator::description() const {
-  const std::string steps =
-      settings_.iters ? fmt::format("; {} of {} for each block", count_of(*settings_.iters, "step"),
-                                    count_of(*settings_.batch, "window"))
-                      : "";
-  return fmt::format("{} of {} tokens from {}{}{}; {} of disk while it runs",
-                     count_of(shape_.sequences, "window"), shape_.length, settings_.text_name(),
-                     steps, final_stage_ ? fmt::format(", then {}", final_stage_->activity()) : "",
-                     format_bytes(scratch_bytes()));
-}
-
-std::vector<Fallback> Calibrator::planned_fallbacks() const {
-  std::vector<Fallback> fallbacks;
-  if (outside_ > 0) fallbacks.push_back(fallback(kOutside, outside_));
-  if (method_.needs == Method::Needs::ModelGradients && !model_.has_head()) {
-    fallbacks.push_back(
-        {fmt::format("{} without the stages that need the model's predictions, as it has no head",
-                     method_.name)});
-    for (const BlockJobs& jobs : layers_) fallbacks.back().count += jobs.size();
-  }
-  uint64_t untuned = 0;
-  for (const BlockJobs& jobs : layers_) {
-    for (const auto& [module, job] : jobs)
-      untuned += method_.needs == Method::Needs::ModelGradients && !plan_.sparse &&
-                 !has_free_scales(*job->layer.scheme);
-  }
-  if (untuned > 0)
-    fallbacks.push_back(
-        {fmt::format(
-             "{} without its tuning, which takes only integer weights with float activations",
-             method_.name),
-         untuned});
-  return fallbacks;
-}
-
 Calibrator::States Calibrator::start(const fs::path& scratch) const {
   fs::remove_all(scratch);
   fs::create_directories(scratch);
   sample_.windows();
   if (const auto weighed = sensitivity(model_, scratch))
     weighed->measure(sample_, settings_.seed, run_);
-  if (final_stage_) final_stage_->start(scratch, run_);
+  if (final_stage_) final_stage_->start(scratch);
   const auto states =
       std::make_shared<HiddenStates>(*device_, states_file(scratch, "", 0), shape_, true);
   sample_.embed(*states);
@@ -225,6 +182,7 @@ Calibrator::States Calibrator::do_block(size_t index, const States& inputs,
   Block block(setting.store, index, layers_[index], *inputs.source, *inputs.ours, *wanted);
   block.on_batch = setting.on_batch;
   block.corrects = method_.corrects;
+  block.anneals = settings_.runs(MethodStage::Annealing);
   const std::optional<Sensitivity> weighed = sensitivity(model, output.scratch);
   if (weighed) block.sensitivity = &*weighed;
 
@@ -247,6 +205,8 @@ Calibrator::States Calibrator::do_block(size_t index, const States& inputs,
   if (!method_.needs_data()) return {wanted, wanted};
 
   if (!block.targets.empty()) method_.fit(block, setting.settings);
+  setting.counts.tuned += block.tuning_helped.has_value();
+  setting.counts.helped += block.tuning_helped.value_or(false);
   if (final_stage_ && device.computes()) final_stage_->keep(block, output.scratch);
   for (auto& [module, target] : block.targets) {
     Fitted& fitted = target.fitted;
@@ -257,7 +217,7 @@ Calibrator::States Calibrator::do_block(size_t index, const States& inputs,
     } else if (fitted.values) {
       output.write(*target.job, {.values = device.to_host(fitted.values)});
     } else {
-      ++setting.fallbacks[target.fallback];
+      ++setting.counts.fallbacks[target.fallback];
     }
   }
   if (index + 1 == steps() || !runs_ours()) return {wanted, wanted};
@@ -279,7 +239,7 @@ void Calibrator::do_head(const HiddenStates& inputs, const Setting& setting) con
   mirror_upper_gram(device, statistics.gram);
   const RowsFit fit = method_.fit_head(device, *head_, statistics);
   if (!fit) {
-    ++setting.fallbacks["its inputs' statistics are of no use"];
+    ++setting.counts.fallbacks["its inputs' statistics are of no use"];
     return;
   }
   const Layer& layer = head_->layer;
@@ -301,7 +261,9 @@ std::vector<Fallback> Calibrator::run(const PartialOutput& output) {
   if (progress.is_object()) {
     done = int_member(progress, "blocks").value_or(0);
     for (const auto& item : member(progress, "fallbacks").items())
-      counts[item.key()] = item.value();
+      counts.fallbacks[item.key()] = item.value();
+    counts.tuned = int_member(progress, "tuned").value_or(0);
+    counts.helped = int_member(progress, "helped").value_or(0);
   }
   States states = done > 0 ? saved_states(output.scratch, done) : start(output.scratch);
 
@@ -318,9 +280,12 @@ std::vector<Fallback> Calibrator::run(const PartialOutput& output) {
         states.ours->save();
       }
       output.sync();
-      replace_file(
-          output.scratch / kProgressFile,
-          Json{{"blocks", step + 1}, {"fallbacks", counts}, {"timed", settings_.timed}}.dump());
+      replace_file(output.scratch / kProgressFile, Json{{"blocks", step + 1},
+                                                        {"fallbacks", counts.fallbacks},
+                                                        {"tuned", counts.tuned},
+                                                        {"helped", counts.helped},
+                                                        {"timed", settings_.timed}}
+                                                       .dump());
       File(output.scratch, File::Mode::Read).sync();
       for (const std::string_view side : {"source", "ours"})
         fs::remove(states_file(output.scratch, side, done));
@@ -330,10 +295,11 @@ std::vector<Fallback> Calibrator::run(const PartialOutput& output) {
     meter.advance(1);
   }
   states = {};
-  if (final_stage_) final_stage_->run(output, run_);
+  if (final_stage_) final_result_ = final_stage_->run(output, run_);
+  counts_ = counts;
   device_->release_idle_memory();
   std::vector<Fallback> fallbacks;
-  for (const auto& [reason, count] : counts) fallbacks.push_back(fallback(reason, count));
+  for (const auto& [reason, count] : counts.fallbacks) fallbacks.push_back(fallback(reason, count));
   return fallbacks;
 }
 

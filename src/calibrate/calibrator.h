@@ -19,13 +19,17 @@ class FinalStage {
 
   virtual std::string_view activity() const = 0;
   virtual uint64_t disk_bytes() const = 0;
-  virtual Cost start_cost() const = 0;  // which is that of writing text
   virtual Cost run_cost() const = 0;
 
+  // Mean KL on text that the stage has not seen. It keeps its work only if that has fallen.
+  struct Result {
+    double before = 0, after = 0;
+  };
+
   // In this order. run() goes on from the last state that an earlier run saved.
-  virtual void start(const std::filesystem::path& folder, const RunOptions& run) const = 0;
+  virtual void start(const std::filesystem::path& folder) const = 0;
   virtual void keep(const Block& block, const std::filesystem::path& folder) const = 0;
-  virtual void run(const PartialOutput& output, const RunOptions& run) const = 0;
+  virtual Result run(const PartialOutput& output, const RunOptions& run) const = 0;
 };
 
 constexpr std::string_view kCalibrating = "calibrating";  // the stage
@@ -49,9 +53,18 @@ class Calibrator {
   std::vector<Fallback> planned_fallbacks() const;
   // Goes on after the last block that an earlier run finished. Gives the other fallbacks.
   std::vector<Fallback> run(const PartialOutput& output);
+  // What became of the method's stages, or before run() what is planned.
+  std::vector<StageReport> stages() const;
 
  private:
-  using Counts = std::map<std::string, uint64_t>;
+  static constexpr const char* kOutside =
+      "it is not stored as a linear layer of a block that text passes through";
+
+  // What has happened in the blocks so far.
+  struct Counts {
+    std::map<std::string, uint64_t> fallbacks;
+    uint64_t tuned = 0, helped = 0;
+  };
 
   // What both models give a block. Until they differ, that is one object.
   struct States {
@@ -63,7 +76,7 @@ class Calibrator {
     const Calibration& settings;
     const PartialOutput& output;
     std::function<void()> on_batch;
-    Counts& fallbacks;
+    Counts& counts;
   };
 
   void assign_jobs();
@@ -85,6 +98,8 @@ class Calibrator {
   void use_spare_memory(uint64_t spare);
   void make_forecast();
 
+  // These are in calibrator_reports.cpp.
+  StageReport report_of(MethodStage stage) const;
   Fallback fallback(const std::string& reason, uint64_t count) const;
 
   const Plan& plan_;
@@ -100,6 +115,8 @@ class Calibrator {
   const Job* head_ = nullptr;                 // or the embedding that serves as one
   std::unique_ptr<FinalStage> final_stage_;
   Forecast forecast_;
+  std::optional<Counts> counts_;  // these two once it has run
+  FinalStage::Result final_result_;
   size_t blocks_ = 0;     // up to the last with work
   uint64_t outside_ = 0;  // jobs that no block can do
 };

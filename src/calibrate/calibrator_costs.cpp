@@ -98,7 +98,6 @@ void Calibrator::make_forecast() {
     return std::vector<std::pair<std::string_view, Cost>>{
         {kWritingText, sample_.cost()},
         {kWeighing, weighing},
-        {kWritingText, final_stage_ ? final_stage_->start_cost() : Cost()},
         {kCalibrating, steps},
         {final_stage_ ? final_stage_->activity() : "",
          final_stage_ ? final_stage_->run_cost() : Cost()}};

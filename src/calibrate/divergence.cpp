@@ -56,7 +56,7 @@ Divergence divergence(WeightStore& store, const Tensor& source_states, const Ten
   const Model& model = store.model();
   Device& device = model.device();
   const size_t tokens = our_states.rows;
-  Ops ops(device, Precision::Fast);
+  Ops ops(device, Precision::Rough);
   const Var input(our_states, true);
   const Var normed = model.finish(ops, input);
   const Tensor theirs = model.finish(ops, source_states).value();
@@ -70,7 +70,7 @@ Divergence divergence(WeightStore& store, const Tensor& source_states, const Ten
 
   double kl = 0;
   for (size_t t = 0; t < tokens; ++t) kl += our_totals[t] - their_totals[t];
-  Ops head_ops(device, Precision::Fast);
+  Ops head_ops(device, Precision::Rough);
   const Var ours(normed.value(), true);
   for (size_t slice = 0; slice < model.head_slices(); ++slice) {
     const Linear head = dense_head(store, slice);

@@ -10,6 +10,8 @@
 namespace bitpress {
 namespace {
 
+constexpr uint64_t kWideBytes = uint64_t{2} << 30;  // for each such layer, over all blocks
+
 // A few tokens have most of the gradient, and a sum over so few would be mostly chance. So each row
 // is shrunk to about the typical length, if it is longer.
 Tensor tamed(Device& device, const Tensor& gradient) {
@@ -23,13 +25,15 @@ Tensor tamed(Device& device, const Tensor& gradient) {
 
 }  // namespace
 
-// Experts and an MLP's wide layers would take most of the time and the disk.
+// Experts and an MLP's wide layers would take most of the time and the disk. The wide ones gain
+// most in the last blocks, so they are measured as far back as a few gigabytes reach.
 std::map<std::string, size_t> Sensitivity::measured_in(size_t block) const {
   std::map<std::string, size_t> outputs{{kBlockOutput, model_.state_width()}};
   for (const auto& [module, linear] : model_.outline(block).linears()) {
     const size_t rows = linear.weight.rows();
+    const bool has_room = (model_.blocks() - block) * rows * rows * sizeof(float) <= kWideBytes;
     if (!contains("." + module, ".experts.") &&
-        (rows <= 2 * model_.hidden() || contains(module, "attn")))
+        (has_room || rows <= 2 * model_.hidden() || contains(module, "attn")))
       outputs[module] = rows;
   }
   return outputs;
@@ -56,7 +60,7 @@ void Sensitivity::go_back(const StepBack& step) const {
   for (const auto& [module, outputs] : measured_in(block))
     sums[module] = device.filled(outputs, outputs);
   Weights weights = dense_weights(model, block, *step.store.block(block));
-  Ops ops(device, Precision::Fast);
+  Ops ops(device, Precision::Rough);
   const auto tap = [&](const std::string& module, const Var& output) {
     if (!sums.contains(module)) return output;
     return ops.record(output.value(), true,

@@ -90,14 +90,14 @@ class Accumulator {
     if (sums_.is_of_outputs) {
       const Tensor output_gap =
           residual ? lack(source_residual_, residual) : device.filled(x.rows, weight.rows());
-      device.multiply({output_gap, gap, transposed(weight), true, 1, Precision::Fast});
+      device.multiply({output_gap, gap, transposed(weight), true, 1, Precision::Rough});
       gap = output_gap;
     }
     gap = scaled_rows(device, gap, factors);
     gap = scaled_rows(device, gap, taming_factors(device, gap, 16));
     if (!sums_.cross_term) sums_.cross_term = device.filled(x.cols, gap.cols);
     device.multiply({sums_.cross_term, transposed(scaled_rows(device, x, factors)), gap, true, 1,
-                     Precision::Fast});
+                     Precision::Rough});
   }
 
   Block* block_;
@@ -140,7 +140,7 @@ Stage next_stage(Stage rest) {
 // Runs one side only from the first of these inputs to the last, as far as it can.
 void show(Block& block, Block::Side& side, std::span<const size_t> batch, Stage stage,
           void (Accumulator::*see)(const Pass::LayerInput&)) {
-  Ops ops(block.device(), Precision::Fast);
+  Ops ops(block.device(), Precision::Rough);
   Block::Focus focus{stage.front().call()};
   if (const std::optional<size_t>& last = stage.back().expert()) {
     focus.first_expert = stage.front().expert().value_or(0);

@@ -14,16 +14,20 @@ void Command::add_component_flag(std::string& component) {
 }
 
 void Command::add_calibration_flags(CalibratedOptions& options) {
-  flags.insert(flags.end(),
-               {{"--calibration", "FILE",
-                 "A .txt or .jsonl file, builtin, or self (builtin, where it will do)",
-                 &options.calibration},
-                {"--samples", "N", "Windows of calibration text (up to 128; 4096 tokens for fast)",
-                 &options.samples},
-                {"--context", "N", "Tokens in each (512; 2048 on a GPU)", &options.context},
-                {"--iters", "N", "Tuning steps for each block (64 for best)", &options.iters},
-                {"--batch", "N", "Windows in each step (4 for best)", &options.batch},
-                {"--seed", "N", "For every random choice (0)", &options.seed}});
+  flags.insert(
+      flags.end(),
+      {{"--calibration", "FILE",
+        "A .txt or .jsonl file, builtin, or self (builtin, where it will do)",
+        &options.calibration},
+       {"--samples", "N", "Windows of calibration text (up to 128; 4096 tokens for fast)",
+        &options.samples},
+       {"--context", "N", "Tokens in each (512; 2048 on a GPU)", &options.context},
+       {"--iters", "N", "Tuning steps for each block (32 for best)", &options.iters},
+       {"--batch", "N", "Windows in each step (4 for best)", &options.batch},
+       {"--without", "STAGE",
+        "Turn off builtin-text, own-text, sensitivity, annealing, block-tuning or distilling",
+        &options.without},
+       {"--seed", "N", "For every random choice (0)", &options.seed}});
 }
 
 void Command::add_writer_flags(WriteOptions& options) {

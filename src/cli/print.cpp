@@ -20,6 +20,7 @@ Json summary_json(const Summary& summary) {
     json["estimated_peak_bytes"] = summary.estimated_peak_bytes;
   }
   if (!summary.chosen_flags.empty()) json["chosen_flags"] = summary.chosen_flags;
+  if (!summary.stages.empty()) json["stages"] = summary.stages;
   if (summary.budget) json["budget"] = *summary.budget;
   if (!summary.tensors.empty()) json["tensors"] = summary.tensors;
   return json;
@@ -108,6 +109,10 @@ void print_summary(const Summary& summary, const Console& console) {
   print_table(rows, "lrlrlr");
   if (summary.budget) print_budget(*summary.budget, summary.dry_run);
   if (!summary.calibration.empty()) print_line("Calibration: {}", summary.calibration);
+  rows.clear();
+  for (const StageReport& stage : summary.stages)
+    rows.push_back({stage.name, stage.outcome, stage.detail});
+  if (!rows.empty()) print_table(rows, "lll");
   if (!summary.chosen_flags.empty()) print_line("For this time: {}", summary.chosen_flags);
   if (summary.dry_run && summary.estimated_peak_bytes > 0) {
     print_line("Would take about {} and {} of memory", format_duration(summary.estimated_seconds),

@@ -17,6 +17,7 @@ namespace bitpress {
 BITPRESS_JSON(TensorGroup, action, detail, tensors, source_bytes, output_bytes)
 BITPRESS_JSON(PlannedTensor, name, action, detail, output_bytes)
 BITPRESS_JSON(Fallback, what, count)
+BITPRESS_JSON(StageReport, name, outcome, detail)
 BITPRESS_JSON(RuntimeSupport, name, loads, note, tensor_parallel, basis)
 BITPRESS_JSON(BudgetFit::Choice, layers, scheme, bytes, loss)
 BITPRESS_JSON(BudgetFit::Point, bits_per_weight, bytes, loss)

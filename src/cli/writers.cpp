@@ -78,8 +78,9 @@ std::unique_ptr<Command> imatrix_command() {
   command->add_calibration_flags(command->options);
   command->add_writer_flags(command->options);
   std::erase_if(command->flags, [](const Flag& flag) {
-    return std::ranges::count(split("--iters --batch --stream --ray --max-shard-size", ' '),
-                              flag.names) > 0;
+    return std::ranges::count(
+               split("--iters --batch --without --stream --ray --max-shard-size", ' '),
+               flag.names) > 0;
   });
   for (Flag& flag : command->flags) {
     if (flag.names == "-o,--output") flag.help = "The .gguf file to write";

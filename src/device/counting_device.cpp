@@ -37,6 +37,8 @@ struct ElementsOf {
   double operator()(const kernels::Substitute& k) const { return 6 * size_of(k.x); }
   double operator()(const kernels::RoundInOrder& k) const { return 10 * size_of(k.panel.out); }
   double operator()(const kernels::PruneInOrder& k) const { return 30 * size_of(k.panel.out); }
+  double operator()(const kernels::AnnealLevels& k) const { return 2 * size_of(k.state.out); }
+  double operator()(const kernels::AnnealZeros& k) const { return 6 * size_of(k.state.out); }
   double operator()(const kernels::SignRoundStep& k) const { return 6 * size_of(k.source); }
   double operator()(const kernels::RefineScales& k) const { return size_of(k.gradient); }
   double operator()(const kernels::RefineKept& k) const { return 4 * size_of(k.out); }
@@ -89,7 +91,7 @@ Speeds measure_speeds(Device& device, size_t width) {
     const Product product{out, a, transposed(b), false, 1, precision};
     return seconds_of(device, out, [&] { device.multiply(product); }) / (size_of(out) * side);
   };
-  Speeds speeds{step(Precision::Fast), step(Precision::Exact)};
+  Speeds speeds{step(Precision::Fast), step(Precision::Rough), step(Precision::Exact)};
   speeds.element = seconds_of(device, out,
                               [&] {
                                 device.run(side, kernels::Combine{out, a, b});
@@ -118,9 +120,10 @@ void CountingDevice::run(size_t /*items*/, const kernels::Kernel& kernel) {
 
 void CountingDevice::multiply(const Product& product) {
   const double depth = product.a.cols();
-  const bool is_thin = product.out.rows <= 32 && product.precision != Precision::Fine;
+  const bool is_thin = product.out.rows <= 32 && may_be_thin(product.precision);
   const double step = is_thin                                 ? 1.5 * speeds_.exact_step
                       : product.precision == Precision::Exact ? speeds_.exact_step
+                      : product.precision == Precision::Rough ? speeds_.rough_step
                                                               : speeds_.fast_step;
   const double read = depth * (product.out.rows + product.out.cols);
   seconds_ +=

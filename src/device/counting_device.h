@@ -8,7 +8,8 @@ namespace bitpress {
 // Seconds for one of each, with all of a device's threads at work.
 struct Speeds {
   double fast_step = 0;   // a multiply-add of a large product
-  double exact_step = 0;  // the same at Exact precision
+  double rough_step = 0;  // the same at other precisions
+  double exact_step = 0;
   double element = 0;     // of the simplest kernel, out of the cache
   double fresh_byte = 0;  // of memory that the system has yet to provide
   double searched_weight = 0;

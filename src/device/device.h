@@ -13,8 +13,14 @@
 namespace bitpress {
 
 // Fast products round their operands to 16 bits, and sum in 32. Fine ones keep four digits, and a
-// row of their result has the same bits however many rows there are.
-enum class Precision : uint8_t { Exact, Fine, Fast };
+// row of their result has the same bits however many rows there are. So has one of a Rough product,
+// which may round to BF16, as runtimes do.
+enum class Precision : uint8_t { Exact, Fine, Fast, Rough };
+
+// Whether a product of few rows may add in another order than one of many.
+inline bool may_be_thin(Precision precision) {
+  return precision == Precision::Exact || precision == Precision::Fast;
+}
 
 // A matrix as a factor of a product: as it lies, or transposed.
 struct Factor {

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "device/kernels/annealing.h"
 #include "device/kernels/curve.h"
 #include "device/kernels/elementwise.h"
 #include "device/kernels/narrow.h"
@@ -18,7 +19,8 @@ using Kernel =
                  ActivateGradient, ApplyCurve, RoundActivations, RoundInSmallGroups, Normalize,
                  NormalizeGradient, Softmax, SoftmaxGradient, SummarizeLogits, Rotate, Convolve,
                  DeltaRule, DeltaRuleGradient, AddMoments, Transpose, FactorSquare, Substitute,
-                 RoundInOrder, PruneInOrder, SignRoundStep, RefineScales, DecodeIntegers,
-                 RefineKept, Narrow, QuantizeAndLift, ScaleSums>;
+                 ClearBelowDiagonal, RoundInOrder, PruneInOrder, AnnealLevels, AnnealZeros,
+                 SignRoundStep, RefineScales, DecodeIntegers, RefineKept, Narrow, QuantizeAndLift,
+                 ScaleSums>;
 
 }  // namespace bitpress::kernels

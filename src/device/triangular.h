@@ -17,7 +17,7 @@ inline Precision precision_for(size_t depth) {
 
 // Adds `scale` x'x to the upper triangle of `sum`, and a little below it. Mirroring completes it.
 void add_upper_gram(Device& device, const Floats& x, const Floats& sum, float scale = 1,
-                    Precision precision = Precision::Fast);
+                    Precision precision = Precision::Rough);
 void mirror_upper_gram(Device& device, const Floats& sum);
 
 // Solves U'y = x in place, or going `back` Uy = x.

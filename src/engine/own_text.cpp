@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/run.h"
@@ -34,10 +35,41 @@ std::vector<int32_t> opening_ids(const Model& model) {
   return ids;
 }
 
-OwnText::OwnText(const Model& model, size_t count, size_t length, uint64_t seed)
-    : model_(model), count_(count), length_(length), seed_(seed), openers_(opening_ids(model)) {
+namespace {
+
+// Enough to set the subject and the manner, and little to repeat.
+Windows openings_of(const Model& model, const Windows& followed, size_t count, uint64_t seed) {
+  constexpr size_t kMostTokens = 32;
+  const std::vector<int32_t> start = opening_ids(model);
+  if (followed.ids.empty()) return {start, start.size()};
+  // A start token stays in its place.
+  const size_t kept = std::ranges::mismatch(start, followed.range(0, 1)).in1 - start.begin();
+  const size_t taken = std::min(kMostTokens, ceil_div(followed.length, 8));
+  Windows openings{{}, kept + taken};
+  Random random(seed);
+  std::vector<size_t> order(followed.count());
+  std::iota(order.begin(), order.end(), 0);
+  random.shuffle(order);
+  for (size_t i = 0; i < count; ++i) {
+    const auto piece = followed.range(order[i % order.size()], 1)
+                           .subspan(random.below(followed.length - taken + 1), taken);
+    openings.ids.insert(openings.ids.end(), start.begin(), start.begin() + kept);
+    openings.ids.insert(openings.ids.end(), piece.begin(), piece.end());
+  }
+  return openings;
+}
+
+}  // namespace
+
+OwnText::OwnText(const Model& model, size_t count, size_t length, uint64_t seed,
+                 const Windows& followed)
+    : model_(model),
+      count_(count),
+      length_(length),
+      seed_(seed),
+      openings_(openings_of(model, followed, count, seed)) {
   Fingerprint key;
-  key.add(fmt::format("{}", fmt::join(openers_, " ")));
+  key.add(fmt::format("{}", fmt::join(openings_.ids, " ")));
   key.add(fmt::format("{} {} {} {}", version(), count, length, seed));
   key.add(model.source().checkpoint());
   if (model.device().is_gpu()) key.add("gpu");
@@ -45,7 +77,7 @@ OwnText::OwnText(const Model& model, size_t count, size_t length, uint64_t seed)
 }
 
 // With either, a window's text is the same in any batch: up to 32 rows make a thin product.
-Precision OwnText::precision() const { return count_ <= 32 ? Precision::Exact : Precision::Fine; }
+Precision OwnText::precision() const { return count_ <= 32 ? Precision::Exact : Precision::Rough; }
 
 Cost OwnText::step_cost(const Rehearsal& rehearsal, Batching batching, int steps) const {
   return rehearsal.of([&](const Model& model) {
@@ -99,13 +131,16 @@ Windows OwnText::windows(const Rehearsal& rehearsal, const RunOptions& run) cons
       std::vector<int32_t> tokens;
       for (size_t i = first; i < std::min(first + batching.at_once, count_); ++i) {
         Random& random = generators.emplace_back(derive_seed(seed_, i));
-        tokens.push_back(openers_.empty() ? random.below(model_.vocabulary()) : openers_[0]);
+        tokens.push_back(openings_.ids.empty() ? random.below(model_.vocabulary()) : 0);
       }
       generator.start(tokens.size(), length_);
       for (size_t place = 0; place < length_; ++place) {
         if (place > 0) tokens = draw_tokens(model_, generator.step(tokens), 1, generators);
-        if (place < openers_.size()) std::ranges::fill(tokens, openers_[place]);
-        for (size_t i = 0; i < tokens.size(); ++i) ids[(first + i) * length_ + place] = tokens[i];
+        for (size_t i = 0; i < tokens.size(); ++i) {
+          if (place < openings_.length)
+            tokens[i] = openings_.range((first + i) % openings_.count(), 1)[place];
+          ids[(first + i) * length_ + place] = tokens[i];
+        }
         meter.advance(tokens.size());
       }
     }

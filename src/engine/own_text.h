@@ -19,7 +19,9 @@ std::vector<int32_t> opening_ids(const Model& model);
 // long as the checkpoint's files do not change.
 class OwnText {
  public:
-  OwnText(const Model& model, size_t count, size_t length, uint64_t seed);
+  // Given some windows of that length to follow, each starts with a piece of one of those.
+  OwnText(const Model& model, size_t count, size_t length, uint64_t seed,
+          const Windows& followed = {});
 
   Cost cost(const Rehearsal& rehearsal) const;  // nothing, if the cache has it
   Windows windows(const Rehearsal& rehearsal, const RunOptions& run) const;
@@ -38,7 +40,7 @@ class OwnText {
   const Model& model_;
   size_t count_, length_;
   uint64_t seed_;
-  std::vector<int32_t> openers_;
+  Windows openings_;  // which the windows take in turn; there may be none
   std::string cache_name_;
 };
 

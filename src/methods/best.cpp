@@ -84,7 +84,10 @@ bool can_be_refined(const Target& target) {
 void refine(Block& block, const Calibration& settings) {
   const size_t sequences = block.wanted.shape().sequences;
   const size_t seen = sequences - held_out(sequences);
-  if (seen == 0) return;
+  if (seen == 0 || !settings.runs(MethodStage::BlockTuning) ||
+      std::ranges::none_of(block.targets,
+                           [](const auto& entry) { return can_be_refined(entry.second); }))
+    return;
   const Tensor metric = block.sensitivity != nullptr
                             ? block.sensitivity->of(block.index, Sensitivity::kBlockOutput)
                             : Tensor();
@@ -99,13 +102,14 @@ void refine(Block& block, const Calibration& settings) {
     if (can_be_refined(target)) layers.emplace_back(block, module);
   }
   Shuffler batches(seen, *settings.batch, derive_seed(settings.seed, block.index));
-  for (int i = 0; i < *settings.iters && !layers.empty(); ++i) {
+  for (int i = 0; i < *settings.iters; ++i) {
     run_loss(block, batches.next(), metric);
     for (Refiner& layer : layers) layer.step(1 - 1.0 * i / *settings.iters);
   }
   for (Refiner& layer : layers) layer.stop();
   const bool helped = unseen_loss() < before;
   for (Refiner& layer : layers) layer.finish(helped);
+  block.tuning_helped = helped;
 }
 
 void best_rounding(Block& block, const Calibration& settings) {
@@ -120,25 +124,31 @@ void best_pruning(Block& block, const Calibration& settings) {
 
 }  // namespace
 
-const Method kBestRounding{.command = "quantize",
-                           .name = "best",
-                           .needs = Method::Needs::ModelGradients,
-                           .rounding = Rounding::Tuned,
-                           .stand_in = &kSearch,
-                           .fit = best_rounding,
-                           .final_stage = make_distiller,
-                           .fit_head = gptq_of_head,
-                           .corrects = true,
-                           .iters = 64,
-                           .batch = 4};
+const Method kBestRounding{
+    .command = "quantize",
+    .name = "best",
+    .needs = Method::Needs::ModelGradients,
+    .rounding = Rounding::Tuned,
+    .stand_in = &kSearch,
+    .fit = best_rounding,
+    .final_stage = make_distiller,
+    .fit_head = gptq_of_head,
+    .corrects = true,
+    .stages = {MethodStage::BuiltinText, MethodStage::OwnText, MethodStage::Sensitivity,
+               MethodStage::Annealing, MethodStage::BlockTuning, MethodStage::Distilling},
+    .iters = 32,
+    .batch = 4};
 
-const Method kBestPruning{.command = "sparsify",
-                          .name = "best",
-                          .needs = Method::Needs::ModelGradients,
-                          .stand_in = &kMagnitude,
-                          .fit = best_pruning,
-                          .corrects = true,
-                          .iters = 64,
-                          .batch = 4};
+const Method kBestPruning{
+    .command = "sparsify",
+    .name = "best",
+    .needs = Method::Needs::ModelGradients,
+    .stand_in = &kMagnitude,
+    .fit = best_pruning,
+    .corrects = true,
+    .stages = {MethodStage::BuiltinText, MethodStage::OwnText, MethodStage::Sensitivity,
+               MethodStage::Annealing, MethodStage::BlockTuning},
+    .iters = 32,
+    .batch = 4};
 
 }  // namespace bitpress

@@ -108,7 +108,8 @@ const Method kGptq{
     .fit = [](Block& block,
               const Calibration& /*settings*/) { round_each_layer(block, Statistics::CrossTerms); },
     .fit_head = gptq_of_head,
-    .corrects = true};
+    .corrects = true,
+    .stages = {MethodStage::BuiltinText}};
 
 RowsFit gptq_of_head(Device& device, const Job& job, InputStatistics& statistics) {
   const std::optional<Hessian> hessian =

@@ -86,8 +86,8 @@ Hessian::Hessian(Device& device, std::vector<int32_t> order, size_t tokens)
       tokens_(tokens) {}
 
 std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, Order order,
-                                   const Layer& layer) {
-  const Tensor gram = std::exchange(statistics.gram, {});
+                                   const Layer& layer, bool relaxed) {
+  Tensor gram = std::exchange(statistics.gram, {});
   const std::vector<float> energies = device.to_host(diagonal_of(gram));
   if (!std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); })) return {};
   const bool in_runs = layer.scheme && layer.scheme->codec->settle != nullptr &&
@@ -102,11 +102,58 @@ std::optional<Hessian> Hessian::of(Device& device, InputStatistics& statistics, 
   const Damping damping = in_runs ? damping_for_runs(energies.size(), statistics.tokens)
                                   : usual_damping(energies.size(), statistics.tokens);
   for (const float more : {1.0F, 10.0F, 100.0F}) {
-    hessian.factor_ = damped_factor(device, gram, hessian.columns_, 1 + damping.own * more,
-                                    damping.typical * more * typical(energies));
-    if (hessian.factor_) return hessian;
+    const float gain = 1 + damping.own * more;
+    const float floor = damping.typical * more * typical(energies);
+    hessian.factor_ = damped_factor(device, gram, hessian.columns_, gain, floor);
+    if (!hessian.factor_) continue;
+    if (relaxed) hessian.relax(std::move(gram), gain, floor);
+    return hessian;
   }
   return {};
+}
+
+void Hessian::relax(Tensor gram, float gain, float floor) {
+  Device& device = *device_;
+  const size_t inputs = order_.size();
+  std::vector<float> energies = device.to_host(diagonal_of(gram));
+  const std::vector<float> pivots = device.to_host(importance());
+  double logs = 0;  // of the determinant, once the diagonal is divided out
+  for (size_t k = 0; k < inputs; ++k) {
+    energies[k] = gain * energies[k] + floor;
+    logs += std::log(pivots[k] / energies[k]);
+  }
+  const auto eigenvalue = static_cast<float>(std::exp(logs / inputs));
+  for (float& energy : energies) energy *= eigenvalue;
+  energies_ = device.from_host(energies, inputs);
+
+  const float more = 1 + kRelaxation * eigenvalue;
+  Tensor factor = damped_factor(device, std::exchange(gram, {}),
+                                device.from_host(rising_order(std::vector<float>(inputs))),
+                                gain * more, floor * more);
+  if (!factor) return;
+  relaxed_inverse_ = device.filled(inputs, inputs);
+  device.run(inputs, kernels::Fill{diagonal_of(relaxed_inverse_), 1});
+  solve_in_place(device, std::exchange(factor, {}), relaxed_inverse_);
+  device.run(inputs, kernels::ClearBelowDiagonal{factor_});
+  if (!device.takes_bf16() || inputs % 2 != 0) return;
+  // Reading it takes as long as multiplying a turn's few rows.
+  const Tensor pairs = device.allocate(inputs, inputs / 2);
+  device.run(inputs, kernels::Narrow{pairs, relaxed_inverse_});
+  relaxed_inverse_ = pairs;
+}
+
+Factor Hessian::relaxed_inverse() const {
+  if (relaxed_inverse_.cols == order_.size()) return relaxed_inverse_;
+  return Bf16Matrix{relaxed_inverse_};
+}
+
+std::vector<float> Hessian::losses(const Tensor& wanted, const Tensor& values) const {
+  const Tensor errors = device_->like(wanted);
+  device_->run(errors.rows, kernels::Combine{errors, wanted, values, 1, -1});
+  const Tensor whitened = device_->like(wanted);
+  device_->multiply({whitened, transposed(to_sweep(errors)), transposed(factor_), false, 1,
+                     precision_for(errors.cols)});
+  return device_->to_host(row_dots(*device_, whitened, whitened));
 }
 
 Tensor Hessian::importance() const {

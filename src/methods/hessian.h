@@ -21,7 +21,7 @@ class Hessian {
   // Nothing if no damping helps. It frees the Gram matrix.
   // `layer` is one that reads the input. If its codec settles runs of columns, they stay together.
   static std::optional<Hessian> of(Device& device, InputStatistics& statistics, Order order,
-                                   const Layer& layer);
+                                   const Layer& layer, bool relaxed = false);
 
   // What an error in each column costs once the others have made up for it: [1, inputs].
   Tensor importance() const;
@@ -29,6 +29,16 @@ class Hessian {
   const std::vector<int32_t>& order() const { return order_; }
 
   bool has_runs() const { return has_runs_; }
+
+  // These three are for annealing, and need one that is `relaxed`. The energies are its diagonal,
+  // times the typical eigenvalue of what is left without that: [1, inputs]. So many times those are
+  // added to the matrix whose inverse is given.
+  static constexpr float kRelaxation = 1.1F;
+  const Tensor& energies() const { return energies_; }
+  bool is_relaxed() const { return static_cast<bool>(relaxed_inverse_); }
+  Factor relaxed_inverse() const;
+  // What each row loses if it has these values.
+  std::vector<float> losses(const Tensor& wanted, const Tensor& values) const;
 
   // Regresses a cross term on the inputs: [inputs, its columns].
   Tensor solved(const Tensor& cross_term) const;
@@ -45,11 +55,13 @@ class Hessian {
   // The transposed weight, in order, that a sweep works on.
   Tensor to_sweep(const Tensor& weight) const;
 
+  void relax(Tensor gram, float gain, float floor);
+
   Device* device_;
   std::vector<int32_t> order_;
   Indexes columns_, places_;
   size_t tokens_;
-  Tensor factor_;
+  Tensor factor_, energies_, relaxed_inverse_;
   bool has_runs_ = false;
 };
 
@@ -63,7 +75,7 @@ using RowFit = std::function<Fitted(const Target&, const Tensor& wanted, const T
 
 // Keeps what `fit` makes of each target that text reaches. Where the block knows how a layer's
 // outputs matter together, its rows go in turns, and each turn also makes up for the errors of
-// those before.
+// those before. Where it anneals, that follows each `fit`.
 void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, const RowFit& fit);
 
 }  // namespace bitpress

@@ -129,7 +129,7 @@ void add_influence(const StepBack& step, const BlockType* background, Influence&
         influence[fused] += kl;
     }
   };
-  Ops ops(device, Precision::Fast);
+  Ops ops(device, Precision::Rough);
   step.each_batch(
       ops,
       [&](const Batch& batch, const Var& input) {
@@ -161,15 +161,23 @@ fs::path folder_with_room(uint64_t bytes) {
        format_bytes(bytes));
 }
 
+// So that `gptq` and `best` share a measurement.
+Calibration without_own_text(Calibration settings) {
+  settings.without.add(MethodStage::OwnText);
+  settings.without.add(MethodStage::Distilling);
+  return settings;
+}
+
 // The model and the text of a measurement.
 struct Subject {
   Subject(const Source& source, const Calibration& settings, const BlockType* background,
           const RunOptions& run)
       : background(background),
+        text(without_own_text(settings)),
         device(open_device(run)),
         model(source, *device),
         rehearsal(model, run, true),
-        sample(rehearsal, settings, run),
+        sample(rehearsal, text, run),
         shape(measured_part(sample.shape())) {
     Fingerprint key;
     key.add(fmt::format("{} {} {} {}", version(), shape.sequences, shape.length, settings.seed));
@@ -177,6 +185,7 @@ struct Subject {
     if (device->is_gpu()) key.add("gpu");
     if (background != nullptr) key.add(background->stored->name);
     key.add(settings.id_bytes());
+    if (sample.builtin_sequences() > 0) key.add("builtin");
     key.add(fmt::format("{}", fmt::join(opening_ids(model), " ")));
     cache_name = "influence/" + key.hex() + ".json";
     influence = parse_influence(read_cached(cache_name).value_or("{}"));
@@ -219,6 +228,7 @@ struct Subject {
   }
 
   const BlockType* background;
+  Calibration text;
   std::unique_ptr<Device> device;
   Model model;
   Rehearsal rehearsal;

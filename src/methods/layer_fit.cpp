@@ -6,12 +6,13 @@
 
 #include "calibrate/algebra.h"
 #include "calibrate/backward.h"
+#include "methods/annealing.h"
 
 namespace bitpress {
 namespace {
 
-// Rows within a turn cannot help each other, so this many turns lose a thirty-second of the gain.
-constexpr size_t kTurns = 32;
+// Rows within a turn cannot help each other, so this many turns lose a sixteenth of the gain.
+constexpr size_t kTurns = 16;
 
 // The outputs from the least sensitive to the most, and the factor of their damped sensitivity.
 struct OutputOrder {
@@ -97,8 +98,12 @@ Tensor if_pruned(Device& device, const Tensor& weight) {
 void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, const RowFit& fit) {
   Device& device = block.device();
   each_input(block, statistics, [&](InputStatistics& statistics) {
+    const auto anneals = [&](const std::string& module) {
+      return block.anneals && can_be_annealed(block.targets.at(module).job->layer);
+    };
     const std::optional<Hessian> hessian =
-        Hessian::of(device, statistics, order, block.targets.at(statistics.modules[0]).job->layer);
+        Hessian::of(device, statistics, order, block.targets.at(statistics.modules[0]).job->layer,
+                    std::ranges::any_of(statistics.modules, anneals));
     Tensor solved;
     if (hessian && statistics.cross_term)
       solved = hessian->solved(std::exchange(statistics.cross_term, {}));
@@ -112,10 +117,12 @@ void fit_each_layer(Block& block, Statistics statistics, Hessian::Order order, c
       const Tensor pruned = if_pruned(device, wanted);
       wanted = corrected(device, wanted, solved, statistics.is_of_outputs);
       if (statistics.is_of_outputs) solved = {};
-      block.keep(module, fit_layer(block, module, wanted, pruned,
-                                   [&](const Tensor& rows, const Tensor& zeros) {
-                                     return fit(target, rows, zeros, *hessian);
-                                   }));
+      const auto fit_rows = [&](const Tensor& rows, const Tensor& zeros) {
+        Fitted swept = fit(target, rows, zeros, *hessian);
+        if (!anneals(module) || !hessian->is_relaxed()) return swept;
+        return annealed(device, *target.job, rows, zeros, *hessian, std::move(swept));
+      };
+      block.keep(module, fit_layer(block, module, wanted, pruned, fit_rows));
     }
   });
 }

@@ -28,7 +28,7 @@ RowsFit gptq_of_head(Device& device, const Job& job, InputStatistics& statistics
 // Tunes the scales of all blocks together, on the KL from the source's predictions. Each step takes
 // one window forward and back, a block at a time, so memory does not grow with the model's depth.
 std::unique_ptr<FinalStage> make_distiller(const Model& model, const std::vector<BlockJobs>& blocks,
-                                           const CalibrationSet& sample, uint64_t seed);
+                                           const CalibrationSet& sample);
 
 // For every layer that text reaches, or for none if the model has no head. With a `background`, the
 // model is first rounded to that type, and the head and the embedding are measured too. The result

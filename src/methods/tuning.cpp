@@ -21,7 +21,7 @@ Shuffler::Shuffler(size_t sequences, size_t batch, uint64_t seed)
 
 std::span<const size_t> Shuffler::next() {
   if (taken_ + batch_ > order_.size()) {
-    for (size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[random_.below(i)]);
+    random_.shuffle(order_);
     taken_ = 0;
   }
   return std::span(order_).subspan(std::exchange(taken_, taken_ + batch_), batch_);
@@ -29,7 +29,7 @@ std::span<const size_t> Shuffler::next() {
 
 double run_loss(Block& block, std::span<const size_t> sequences, const Tensor& metric) {
   Device& device = block.device();
-  Ops ops(device, Precision::Fast);
+  Ops ops(device, Precision::Rough);
   const Var output = block.run(block.ours, ops, sequences);
   const Tensor gap = block.wanted.get(sequences);
   std::vector<float> shares(gap.rows, 1);

@@ -7,9 +7,6 @@
 
 namespace bitpress {
 
-// How many windows a tuning does not see, so that they can show whether it has helped.
-inline size_t held_out(size_t sequences) { return ceil_div(sequences, 32); }
-
 // The rate of a kernels::Adam at a step, counted from 1.
 float adam_rate(int step, double rate);
 

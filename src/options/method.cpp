@@ -33,6 +33,34 @@ void refuse_idle_flags(const CalibratedOptions& options, const Method& method, b
   refuse(options.lr.has_value(), "--lr", &Method::takes_lr);
 }
 
+StageSet read_without(const CalibratedOptions& options, const Method& method, const Json& recipe) {
+  std::vector<std::string> lists = options.without;
+  if (lists.empty()) {
+    for (const Json& name : member(recipe, "bitpress_without"))
+      lists.push_back(name.is_string() ? name.get<std::string>() : name.dump());
+  }
+  StageSet without;
+  for (const std::string& list : lists) {
+    for (const std::string_view word : split(list, ',')) {
+      std::string name = lower(trim(word));
+      std::ranges::replace(name, '_', '-');
+      if (name.empty()) continue;
+      const auto* known = std::ranges::find(kStageNames, name);
+      if (known == kStageNames.end())
+        fail_usage("there is no stage \"{}\"; {} takes {}", trim(word),
+                   options.without.empty() ? "the recipe's \"bitpress_without\"" : "--without",
+                   fmt::join(kStageNames, ", "));
+      const auto stage = static_cast<MethodStage>(known - kStageNames.begin());
+      if (method.stages.has(stage)) {
+        without.add(stage);
+      } else if (!options.without.empty()) {
+        fail_usage("the method {} has no stage {}; leave that out of --without", method.name, name);
+      }
+    }
+  }
+  return without;
+}
+
 // A file that is called "builtin" or "self" is taken as a file.
 void choose_text(const Json& recipe, Calibration& settings) {
   using enum Calibration::Text;
@@ -74,6 +102,7 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options, co
   const bool runs_model = method.needs_data() || measures_cache;
   refuse_idle_flags(options, method, runs_model);
   if (options.seed.value_or(0) < 0) fail_usage("--seed must not be negative");
+  const StageSet without = read_without(options, method, recipe);
   if (!runs_model) return std::nullopt;
 
   Calibration settings{.file = options.calibration,
@@ -81,6 +110,8 @@ std::optional<Calibration> read_calibration(const CalibratedOptions& options, co
                        .context = choose_count(options.context, "--context", recipe, "seqlen"),
                        .seed = static_cast<uint64_t>(
                            options.seed ? *options.seed : int_member(recipe, "seed").value_or(0)),
+                       .stages = method.stages,
+                       .without = without,
                        .on_gpu = options.device.starts_with("cuda")};
   choose_text(recipe, settings);
   if (method.runs_once) settings.usual_tokens = 4096;

@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "codecs/codec.h"
 #include "formats/recipe.h"
+#include "plan/stages.h"
 
 namespace bitpress {
 
@@ -30,12 +31,14 @@ struct Calibration {
   std::optional<double> lr;
   std::optional<double> range_lr;
   uint64_t seed = 0;
+  StageSet stages, without;  // those of the method, and which of them are turned off
   bool on_gpu = false;
   Json timed;  // what --time chose, for a resumed run to keep
   // The windows of a given text, once a CalibrationSet has read them. Copies share them: a pipe
   // gives its text once.
   std::shared_ptr<std::vector<int32_t>> ids = std::make_shared<std::vector<int32_t>>();
 
+  bool runs(MethodStage stage) const { return stages.has(stage) && !without.has(stage); }
   std::string text_name() const;  // for messages
   std::string dataset() const;    // for manifests; empty for the usual text
   // The ids as bytes. A fingerprint takes these, as they are all that the work sees of the file.
@@ -80,14 +83,14 @@ struct Method {
   const Method* stand_in = nullptr;  // for the layers that data does not reach
   void (*fit)(Block&, const Calibration&) = nullptr;
   std::unique_ptr<FinalStage> (*final_stage)(const Model&, const std::vector<BlockJobs>&,
-                                             const CalibrationSet&,
-                                             uint64_t seed) = nullptr;  // may give none
+                                             const CalibrationSet&) = nullptr;  // may give none
   // For the head, which comes in slices. It gives nothing if the statistics are of no use.
   RowsFit (*fit_head)(Device&, const Job&, InputStatistics&) = nullptr;
   // Only the source is run, and gives the moments of each target's inputs. A little text will do.
   bool runs_once = false;
   // Each layer aims at the source's outputs, so `fit` takes both models through the block in steps.
   bool corrects = false;
+  StageSet stages;
 
   // The defaults of --iters and --batch, or 0 if it does not take them.
   int iters = 0;

@@ -82,8 +82,8 @@ Json carried_fields(const Request& request) {
   Json settings = request.calibration ? request.calibration->to_json() : Json::object();
   if (request.calibration && !request.calibration->dataset().empty())
     settings["dataset"] = request.calibration->dataset();
-  for (const char* key :
-       {"enable_alg_ext", "dataset", "lr", "minmax_lr", "nsamples", "seqlen", "batch_size", "seed"})
+  for (const char* key : {"enable_alg_ext", "dataset", "lr", "minmax_lr", "nsamples", "seqlen",
+                          "batch_size", "seed", "bitpress_without"})
     if (!settings.contains(key)) carried.erase(key);
   carried.update(settings);
   return carried;

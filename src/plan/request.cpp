@@ -62,6 +62,8 @@ Json Calibration::to_json() const {
   add("seqlen", context);
   add("batch_size", batch);
   if (seed != 0) json["seed"] = seed;
+  if (const std::vector<std::string> names = without.names(); !names.empty())
+    json["bitpress_without"] = names;
   return json;
 }
 

@@ -106,6 +106,7 @@ std::string fingerprint(const Plan& plan) {
   if (plan.imatrix) hash.add_file(plan.imatrix->file().path());
   if (plan.calibration) {
     hash.add(plan.calibration->to_json().dump());
+    for (const std::string& stage : plan.calibration->stages.names()) hash.add(stage);
     if (plan.calibration->on_gpu) hash.add("gpu");
     hash.add(plan.calibration->id_bytes());
   }

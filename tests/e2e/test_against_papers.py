@@ -40,6 +40,8 @@ def compress(bitpress, decode, tiny_model, tmp_path, out):
     def compress(command, method, *flags):
         text = write_ids(tmp_path / "ids.jsonl", WINDOWS)
         data = ("--calibration", text, "--samples", len(WINDOWS), "--context", WINDOWS.shape[1])
+        if method == "gptq":
+            data += ("--without", "builtin-text")
         bitpress.run(command, tiny_model("llama"), "-o", out, "--method", method, *data, *flags)
         return decode(out)
 

@@ -7,7 +7,7 @@
 #include "calibrate/codes.h"
 #include "codecs/cast.h"
 #include "devices.h"
-#include "methods/hessian.h"
+#include "methods/annealing.h"
 
 namespace bitpress {
 namespace {
@@ -60,6 +60,56 @@ TEST_P(Cholesky, SolvesALargeSystemToFourDigits) {
   solve_in_place(*device, gram, x);
   const OnHost got(*device, x), wanted(*device, expected);
   for (size_t i = 0; i < x.size(); ++i) ASSERT_NEAR(got.data[i], wanted.data[i], 2e-3);
+}
+
+// Inputs that share a few directions, and the relaxed Hessian of them.
+Hessian correlated_hessian(Device& device, size_t inputs, std::mt19937& random) {
+  const Tensor x = random_tensor(device, 600, inputs, random);
+  device.multiply({x, random_tensor(device, 600, 12, random),
+                   random_tensor(device, 12, inputs, random), true, 0.5F});
+  InputStatistics statistics{.tokens = 1 << 20, .gram = gram_of(device, x)};
+  return Hessian::of(device, statistics, Hessian::Order::ByEnergy, {}, true).value();
+}
+
+TEST_P(Cholesky, AnnealingLowersTheLossOfCodesAndRaisesNoRows) {
+  for (const int bits : {2, 3, 4}) {
+    const size_t cols = 64 + random() % 64;
+    const Hessian hessian = correlated_hessian(*device, cols, random);
+    const Tensor wanted = any(20, cols);
+    Job job{.layer = plain_layer({"w", DType::F32, {20, cols}})};
+    job.layer.scheme = {.bits = bits, .group_size = 32, .symmetric = bits != 3};
+    Fitted start = decoded(*device, fit_codes(*device, job, wanted, {Effort::Thorough}));
+    const std::vector<float> before = hessian.losses(wanted, start.values);
+    Fitted result = annealed(*device, job, wanted, {}, hessian, std::move(start));
+    const std::vector<float> after = hessian.losses(wanted, result.values);
+    for (size_t r = 0; r < 20; ++r) EXPECT_LE(after[r], before[r] * 1.001F);
+    EXPECT_LT(std::reduce(after.begin(), after.end()),
+              0.6 * std::reduce(before.begin(), before.end()));
+    const Tile& tile = result.codes;
+    for (size_t k = 0; k < cols; ++k) {
+      ASSERT_GE(tile.row(7)[k], -(1 << (bits - 1)));
+      ASSERT_LT(tile.row(7)[k], 1 << (bits - 1));
+    }
+  }
+}
+
+TEST_P(Cholesky, AnnealingLeavesTwoZerosInEachRun) {
+  for (const int run : {4, 6, 8, 16}) {
+    const size_t cols = 64 + random() % 64;
+    const Hessian hessian = correlated_hessian(*device, cols, random);
+    const Tensor wanted = any(9, cols);
+    Job job;
+    job.layer.sparsity.emplace().run = run;
+    const OnHost pruned(
+        *device, annealed(*device, job, wanted, {}, hessian, {device->filled(9, cols)}).values);
+    for (size_t r = 0; r < 9; ++r) {
+      for (size_t first = 0; first < cols; first += run) {
+        const auto size = static_cast<int>(std::min<size_t>(run, cols - first));
+        ASSERT_EQ(size - std::count(pruned[r] + first, pruned[r] + first + size, 0.0F),
+                  std::min(size, run - 2));
+      }
+    }
+  }
 }
 
 TEST_P(Cholesky, AHugeTokenDoesNotMakeTheHessian) {

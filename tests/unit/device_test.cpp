@@ -31,7 +31,11 @@ void check_product(Device& device, size_t m, size_t k, size_t n, Precision preci
                   precision};
   device.multiply(p);
   const double fast = device.is_gpu() ? 1e-2 : 1e-3;  // BF16, or 16-bit integers
-  const double tolerance = (precision == Precision::Fast ? fast : 1e-5) * std::sqrt(k + 4.0);
+  const double rough = 1.5e-2;
+  const double tolerance = (precision == Precision::Rough  ? rough
+                            : precision == Precision::Fast ? fast
+                                                           : 1e-5) *
+                           std::sqrt(k + 4.0);
   const OnHost left(device, p.a.matrix), right(device, b), old(device, before), now(device, out);
   for (size_t r = 0; r < m; ++r) {
     ASSERT_EQ(now[r][n], old[r][n]) << "wrote past the row";
@@ -54,6 +58,74 @@ TEST_P(Compute, ProductsOfAnyShape) {
     }
     for (size_t depth = 1; depth < 80; depth += 9)
       check_product(*device, 257, depth, 301, Precision::Fast, random);
+  });
+}
+
+TEST_P(Compute, RoughProductsOfAnyShape) {
+  for (int trial = 0; trial < 24; ++trial) {
+    const auto size = [&](size_t most) { return 1 + random() % (random() % 3 == 0 ? 3 : most); };
+    check_product(*device, size(70), 185 + size(trial % 8 == 0 ? 1500 : 70), 185 + size(70),
+                  Precision::Rough, random);
+  }
+}
+
+TEST_P(Compute, RoughAttentionAndItsGradientAreNearTheExactOnes) {
+  constexpr size_t kLength = 131;
+  const Tensor q = any(2 * kLength, 128), k = any(2 * kLength, 64), v = any(2 * kLength, 64);
+  const Tensor dout = any(2 * kLength, 128);
+  const auto results = [&](Precision precision) {
+    const Attention how{.q = q,
+                        .k = k,
+                        .v = v,
+                        .length = kLength,
+                        .head_size = 64,
+                        .scale = 0.125F,
+                        .precision = precision};
+    const Tensor all = device->filled(q.rows, 384);
+    device->attend(how, all.col_range(0, 128));
+    device->attend_gradient(
+        how, dout, {all.col_range(128, 128), all.col_range(256, 64), all.col_range(320, 64)});
+    return device->to_host(all);
+  };
+  const std::vector<float> exact = results(Precision::Exact), rough = results(Precision::Rough);
+  for (size_t i = 0; i < exact.size(); ++i) ASSERT_NEAR(rough[i], exact[i], 0.06) << i;
+}
+
+// Small whole numbers lose nothing in BF16, so any slip among the panels and bands shows.
+TEST(Device, ALargeRoughProductOnAmxIsExactForWholeNumbers) {
+  if (!cpu::has_amx()) GTEST_SKIP() << "this processor has no AMX";
+  const std::unique_ptr<Device> device = cpu::make_device(3);
+  std::mt19937 random(3);
+  const auto whole = [&](size_t rows, size_t cols) {
+    std::vector<float> values(rows * cols);
+    for (float& value : values) value = static_cast<float>(random() % 17) - 8;
+    return device->from_host(values, cols);
+  };
+  for (const bool flip : {false, true}) {
+    const Tensor a = flip ? whole(1610, 290) : whole(290, 1610);
+    const Tensor b = flip ? whole(1610, 778) : whole(778, 1610);
+    const Bf16Matrix stored{device->allocate(b.rows, b.cols / 2)};
+    narrow(b.data, DType::BF16, stored.pairs.data, b.size());
+    const auto product = [&](Factor right, Precision precision) {
+      const Tensor out = device->allocate(290, 778);
+      device->multiply({out, {a, flip}, flip ? right : transposed(right), false, 1, precision});
+      return device->to_host(out);
+    };
+    const std::vector<float> exact = product(b, Precision::Exact);
+    EXPECT_EQ(product(b, Precision::Rough), exact);
+    EXPECT_EQ(product(stored, Precision::Rough), exact);
+  }
+}
+
+TEST(Device, ARoughProductsRowDoesNotDependOnTheOthersOrOnThreads) {
+  const std::unique_ptr<Device> one = cpu::make_device(1), five = cpu::make_device(5);
+  on_every_target([&] {
+    std::mt19937 random(4);
+    const Tensor a = random_tensor(*one, 300, 900, random);
+    const Tensor all = one->allocate(300, 300), few = one->allocate(2, 300);
+    five->multiply({all, a, transposed(a), false, 1, Precision::Rough});
+    one->multiply({few, a.row_range(270, 2), transposed(a), false, 1, Precision::Rough});
+    EXPECT_EQ(one->to_host(few), one->to_host(all.row_range(270, 2)));
   });
 }
 

@@ -10,7 +10,14 @@ namespace bitpress::cpu {
 namespace {
 
 // Few enough queries that their scores stay in the cache, and that little is spent on masked ones.
-constexpr size_t kBandRows = 66;
+constexpr size_t kBandRows = 96;
+
+// Products this small gain from rounding only on AMX, and only with heads of a usual size.
+void multiply_for(const Attention& attention, const Product& product) {
+  const bool suits_amx = attention.precision == Precision::Rough && attention.length > 1 &&
+                         attention.head_size >= 64 && has_amx();
+  suits_amx ? multiply_on_amx(product, nullptr) : multiply(product);
+}
 
 Floats scores_in(Buffer<float>& memory, const Band& band) {
   const size_t stride = round_up(band.cols(), 32) + 16;
@@ -21,7 +28,7 @@ Floats scores_in(Buffer<float>& memory, const Band& band) {
 Floats dots_of(const Attention& attention, const Band& band) {
   thread_local Buffer<float> memory;
   const Floats dots = scores_in(memory, band);
-  multiply({dots, band.queries(attention.q), transposed(band.keys(attention.k))});
+  multiply_for(attention, {dots, band.queries(attention.q), transposed(band.keys(attention.k))});
   return dots;
 }
 
@@ -41,7 +48,8 @@ void attend(const Attention& attention, const Floats& out, ThreadPool& threads) 
   threads.run(sequences * heads * bands, [&](size_t task, size_t /*worker*/) {
     const Band band(attention, task / bands / heads, task / bands % heads,
                     (bands - 1 - task % bands) * kBandRows, kBandRows);
-    multiply({band.queries(out), probabilities_of(attention, band), band.keys(attention.v)});
+    multiply_for(attention,
+                 {band.queries(out), probabilities_of(attention, band), band.keys(attention.v)});
   });
 }
 
@@ -59,15 +67,17 @@ void attend_gradient(const Attention& attention, const Floats& dout, const Atten
                         kBandRows);
         const Floats probabilities = probabilities_of(attention, band);
         const Floats dscores = scores_in(memory, band);
-        multiply({band.keys(d.v), transposed(probabilities), band.queries(dout), true});
-        multiply({dscores, band.queries(dout), transposed(band.keys(attention.v))});
+        multiply_for(attention,
+                     {band.keys(d.v), transposed(probabilities), band.queries(dout), true});
+        multiply_for(attention, {dscores, band.queries(dout), transposed(band.keys(attention.v))});
         launch(kernels::SoftmaxGradient{dscores, dscores, probabilities, attention.scale}, 0,
                dscores.rows);
         if (attention.cap != 0)
           launch(kernels::ApplyCurve{dscores, dots_of(attention, band), band.cap(), dscores}, 0,
                  dscores.rows);
-        multiply({band.queries(d.q), dscores, band.keys(attention.k), true});
-        multiply({band.keys(d.k), transposed(dscores), band.queries(attention.q), true});
+        multiply_for(attention, {band.queries(d.q), dscores, band.keys(attention.k), true});
+        multiply_for(attention,
+                     {band.keys(d.k), transposed(dscores), band.queries(attention.q), true});
       }
     }
   });

@@ -17,6 +17,16 @@ void attend_gradient(const Attention& attention, const Floats& dout, const Atten
 // Without a pool, it runs on the caller's thread, which may be one of a pool's.
 void multiply(const Product& product, ThreadPool* threads = nullptr);
 
+// For Rough products, where the processor and the system offer it.
+bool has_amx();
+void multiply_on_amx(const Product& product, ThreadPool* threads);
+
+template <class Task>
+void share_out(ThreadPool* threads, size_t count, const Task& task) {
+  if (threads != nullptr) return threads->run(count, [&](size_t i, size_t /*worker*/) { task(i); });
+  for (size_t i = 0; i < count; ++i) task(i);
+}
+
 // Runs items `begin` to `end` of a kernel on this thread, with the best vectors that it has.
 void launch(const kernels::Kernel& kernel, size_t begin, size_t end);
 

@@ -16,11 +16,7 @@ constexpr size_t kMostWords = 320;            // of a panel, which stays in the 
 constexpr size_t kBandRows = 22 * kTileRows;  // of the left factor, which stay in the second
 constexpr size_t kPackedBytes = 8 << 20;      // of the right factor at once
 
-template <class Task>
-void share_out(ThreadPool* threads, size_t count, const Task& task) {
-  if (threads != nullptr) return threads->run(count, [&](size_t i, size_t /*worker*/) { task(i); });
-  for (size_t i = 0; i < count; ++i) task(i);
-}
+using cpu::share_out;
 
 HWY_INLINE Floats part_of(const Factor& factor, size_t row, size_t rows, size_t col, size_t cols) {
   return factor.transposed ? factor.matrix.row_range(col, cols).col_range(row, rows)
@@ -155,8 +151,17 @@ class PackedProduct {
   size_t panels_ = 0;
 };
 
+// A small right factor does not repay the coarser rounding. The number of rows must not decide.
+HWY_INLINE bool suits_amx(const Product& product) {
+  constexpr size_t kLeastSide = 192;
+  return product.precision == Precision::Rough &&
+         std::min(product.b.rows(), product.b.cols()) >= kLeastSide && cpu::has_amx();
+}
+
 void multiply_matrices(const Product& product, ThreadPool* threads) {
-  if (is_thin(product)) {
+  if (HWY_TARGET <= HWY_AVX3 && suits_amx(product)) {
+    cpu::multiply_on_amx(product, threads);
+  } else if (is_thin(product)) {
     share_out(threads, ceil_div(product.out.cols, kThinCols),
               [&](size_t task) { multiply_thin(product, task * kThinCols); });
   } else if (BITPRESS_HAS_PAIRS && product.precision != Precision::Exact) {

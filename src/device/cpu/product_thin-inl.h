@@ -20,7 +20,7 @@ constexpr size_t kThinCols = 192;  // for a thread at a time
 
 HWY_INLINE bool is_thin(const Product& p) {
   const size_t most_rows = p.b.transposed ? 32 : p.b.is_bf16 ? 0 : 1;
-  return !p.a.transposed && p.out.rows <= most_rows && p.precision != Precision::Fine;
+  return !p.a.transposed && p.out.rows <= most_rows && may_be_thin(p.precision);
 }
 
 // A vector of a row's numbers, from the k-th on.

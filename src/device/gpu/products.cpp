@@ -25,7 +25,7 @@ Gemm as_gemm(const Product& p) {
           p.add ? 1.0F : 0.0F,
           p.out.data,
           size(p.out.stride),
-          p.precision == Precision::Fast ? Gemm::Operands::Tf32 : Gemm::Operands::F32};
+          p.precision >= Precision::Fast ? Gemm::Operands::Tf32 : Gemm::Operands::F32};
 }
 
 // Tensor cores want rows that start at multiples of 16 bytes.
@@ -40,7 +40,7 @@ Tensor narrowed(Device& device, const Floats& x) {
 void multiply(Gpu gpu, const Product& product) {
   if (product.out.rows == 0 || product.out.cols == 0) return;
   Gemm gemm = as_gemm(product);
-  if (product.precision != Precision::Fast ||
+  if (product.precision < Precision::Fast ||
       std::min(product.out.rows, product.out.cols) < kLeastBf16Side)
     return gpu.driver.gemm(gemm);
   const Tensor first = narrowed(gpu.device, product.b.matrix);

@@ -95,4 +95,14 @@ struct Substitute {
   }
 };
 
+// An item is a row.
+struct ClearBelowDiagonal {
+  Floats out;
+
+  template <class Team>
+  BITPRESS_PORTABLE void operator()(Team team, size_t r) const {
+    team.each(r, [&](size_t i) { out[r][i] = 0; });
+  }
+};
+
 }  // namespace bitpress::kernels
