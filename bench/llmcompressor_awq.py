@@ -10,6 +10,7 @@ from typing import Any
 import llmcompressor_gptq
 from llmcompressor.modifiers.quantization import QuantizationModifier
 from llmcompressor.modifiers.transform.awq import AWQModifier
+from llmcompressor.pipelines.cache import IntermediatesCache
 
 
 def recipe(**quantization: Any) -> list[Any]:
@@ -17,4 +18,6 @@ def recipe(**quantization: Any) -> list[Any]:
 
 
 if __name__ == "__main__":
+    # Its AWQ pins memory for copies to a GPU, which fails where there is none.
+    IntermediatesCache.pin_memory = lambda *_, **__: None
     llmcompressor_gptq.main(__doc__, recipe)
