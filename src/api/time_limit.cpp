@@ -51,21 +51,24 @@ std::string settle(Request& request, const QuantizeOptions& options, const Json&
   QuantizeOptions chosen = options;
   chosen.method = member(choice, "method").get<std::string>();
   chosen.samples = int_member(choice, "samples");
-  chosen.iters = int_member(choice, "iters");
+  if (!request.calibration->without.has(MethodStage::BlockTuning))
+    chosen.iters = int_member(choice, "iters");
   // The estimates are for the built-in text, which is not the default on a GPU.
   const bool names_text = request.calibration->on_gpu && options.calibration.empty();
   if (names_text) chosen.calibration = "builtin";
   const auto ids = request.calibration->ids;
-  const StageSet without = request.calibration->without;
-  chosen.without.clear();  // the method may lack some of these stages
   request.method = &method_named("quantize", chosen.method, {});
-  request.calibration = read_calibration(chosen, *request.method, {}, request.fp8_kv_cache);
+  request.calibration =
+      read_calibration(chosen, *request.method, {}, request.fp8_kv_cache, options.method.empty());
   request.calibration->ids = ids;
-  request.calibration->without = without;
   request.calibration->timed = choice;
-  return fmt::format("--method {} --samples {}{}{}", chosen.method, *chosen.samples,
-                     chosen.iters ? fmt::format(" --iters {}", *chosen.iters) : "",
-                     names_text ? " --calibration builtin" : "");
+  const std::vector<std::string> without = request.calibration->without.names();
+  return fmt::format("--method {} --samples {}{}{}{}{}", chosen.method, *chosen.samples,
+                     chosen.iters && !request.calibration->without.has(MethodStage::BlockTuning)
+                         ? fmt::format(" --iters {}", *chosen.iters)
+                         : "",
+                     names_text ? " --calibration builtin" : "",
+                     without.empty() ? "" : " --without ", fmt::join(without, ","));
 }
 
 }  // namespace
@@ -87,8 +90,9 @@ Forecast forecast_of(const Request& request, const Plan& plan, const RunOptions&
     }
     throw;
   }
-  Forecast rest = Calibrator(plan, silent).forecast();
-  if (!forecast.stages.empty() && forecast.stages[0].seconds > 0)
+  const Calibrator calibrator(plan, silent);
+  Forecast rest = calibrator.forecast();
+  if (!forecast.stages.empty() && forecast.stages[0].seconds > 0 && !calibrator.writes_fresh_text())
     rest.stages.erase(rest.stages.begin());  // the text is written once
   forecast.append(rest);
   return forecast;

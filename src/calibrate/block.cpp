@@ -18,6 +18,10 @@ bool can_be_annealed(const Layer& layer) {
          layer.order == nullptr;
 }
 
+bool can_be_distilled(const Layer& layer) {
+  return layer.scheme && has_free_scales(*layer.scheme) && layer.scheme->bits <= 4;
+}
+
 std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape) {
   constexpr size_t kTokens = 1024;
   const size_t size = std::max<size_t>(kTokens / shape.length, 1);

@@ -29,6 +29,9 @@ struct Target {
 // Pruned layers, and narrow ones whose codes can be chosen one by one.
 bool can_be_annealed(const Layer& layer);
 
+// Wider layers lose too little to be worth the steps.
+bool can_be_distilled(const Layer& layer);
+
 // The sequences in batches of a size that suits the products.
 std::vector<std::vector<size_t>> batches_of(const HiddenStates::Shape& shape);
 

@@ -31,7 +31,7 @@ Windows some_of(const Windows& all, size_t first, size_t count) {
 }  // namespace
 
 CalibrationSet::CalibrationSet(const Rehearsal& rehearsal, const Calibration& settings,
-                               const RunOptions& run)
+                               const RunOptions& run, bool distils)
     : rehearsal_(rehearsal),
       model_(rehearsal.model()),
       settings_(settings),
@@ -51,12 +51,16 @@ CalibrationSet::CalibrationSet(const Rehearsal& rehearsal, const Calibration& se
     add_builtin_text();
   if (model_.has_head()) {
     if (settings.runs(MethodStage::OwnText)) continued_ = ceil_div(given_.count(), 2);
-    if (settings.runs(MethodStage::Distilling))
+    if (distils && asked_for_ >= 2)
       fresh_ = held_out(asked_for_) + (settings.runs(MethodStage::OwnText) ? asked_for_ / 2 : 0);
   }
   shape_.sequences = asked_for_ + builtin_.count() + continued_;
-  if (const size_t count = asked_for_ - given_.count() + continued_ + fresh_; count > 0)
-    own_text_.emplace(model_, count, shape_.length, settings.seed, given_);
+  const size_t count = asked_for_ - given_.count() + continued_ + fresh_;
+  if (count == 0) return;
+  // Without the built-in text, only what the model writes freely is of another kind than a file.
+  const bool is_one_kind = settings.text == Calibration::Text::File && builtin_.ids.empty();
+  own_text_.emplace(model_, count, shape_.length, settings.seed, given_,
+                    is_one_kind ? continued_ : count);
 }
 
 // A Hessian of one kind of text leaves errors free in directions that other kinds use.

@@ -13,8 +13,10 @@ inline size_t held_out(size_t sequences) { return ceil_div(sequences, 32); }
 // those that the method's stages add.
 class CalibrationSet {
  public:
-  // Reads the settings' text. A model writes its own only once it is needed.
-  CalibrationSet(const Rehearsal& rehearsal, const Calibration& settings, const RunOptions& run);
+  // Reads the settings' text. A model writes its own only once it is needed, and then also the
+  // fresh windows of a run that `distils`.
+  CalibrationSet(const Rehearsal& rehearsal, const Calibration& settings, const RunOptions& run,
+                 bool distils = false);
 
   const Rehearsal& rehearsal() const { return rehearsal_; }
   const HiddenStates::Shape& shape() const { return shape_; }

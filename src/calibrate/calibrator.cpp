@@ -35,6 +35,11 @@ std::string measured_place(const std::string& module) {
   return experts.empty() ? module : experts + module.substr(module.rfind('.'));
 }
 
+bool is_to_be_distilled(const Plan& plan) {
+  return plan.calibration->runs(MethodStage::Distilling) &&
+         std::ranges::any_of(plan.jobs, can_be_distilled, &Job::layer);
+}
+
 Json read_progress(const fs::path& scratch) {
   const fs::path record = scratch / kProgressFile;
   return Json::parse(fs::exists(record) ? read_file(record) : "", nullptr, false);
@@ -60,7 +65,7 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
       device_(open_device(run)),
       model_(*plan.source, *device_),
       rehearsal_(model_, run, true),
-      sample_(rehearsal_, settings_, run),
+      sample_(rehearsal_, settings_, run, is_to_be_distilled(plan)),
       shape_(sample_.shape()),
       layers_(model_.blocks()),
       measured_(model_.blocks()) {
@@ -72,8 +77,7 @@ Calibrator::Calibrator(const Plan& plan, const RunOptions& run)
                           sample_.sequences_asked_for()));
   }
   assign_jobs();
-  if (method_.final_stage != nullptr && settings_.runs(MethodStage::Distilling))
-    final_stage_ = method_.final_stage(model_, layers_, sample_);
+  if (method_.final_stage != nullptr) final_stage_ = method_.final_stage(model_, layers_, sample_);
   make_forecast();
 }
 

@@ -46,6 +46,7 @@ class Calibrator {
 
   const Forecast& forecast() const { return forecast_; }
   const HiddenStates::Shape& shape() const { return shape_; }
+  bool writes_fresh_text() const { return sample_.fresh_sequences() > 0; }
   // The disk that the hidden states need beside the output.
   uint64_t scratch_bytes() const;
   std::string description() const;
@@ -99,6 +100,8 @@ class Calibrator {
   void make_forecast();
 
   // These are in calibrator_reports.cpp.
+  size_t layers_that(bool (*test)(const Layer&)) const;
+  std::string why_blocks_are_not_tuned() const;  // empty if they are
   StageReport report_of(MethodStage stage) const;
   Fallback fallback(const std::string& reason, uint64_t count) const;
 

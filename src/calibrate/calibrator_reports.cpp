@@ -16,7 +16,7 @@ Fallback Calibrator::fallback(const std::string& reason, uint64_t count) const {
 
 std::string Calibrator::description() const {
   const std::string steps =
-      settings_.iters && !settings_.without.has(MethodStage::BlockTuning)
+      settings_.iters && why_blocks_are_not_tuned().empty()
           ? fmt::format("; {} of {} for each block", count_of(*settings_.iters, "step"),
                         count_of(*settings_.batch, "window"))
           : "";
@@ -51,6 +51,22 @@ std::vector<Fallback> Calibrator::planned_fallbacks() const {
   return fallbacks;
 }
 
+size_t Calibrator::layers_that(bool (*test)(const Layer&)) const {
+  size_t count = 0;
+  for (const BlockJobs& jobs : layers_)
+    count += std::ranges::count_if(jobs, [&](const auto& at) { return test(at.second->layer); });
+  return count;
+}
+
+std::string Calibrator::why_blocks_are_not_tuned() const {
+  if (settings_.without.has(MethodStage::BlockTuning)) return "it is off";
+  if (layers_that([](const Layer& at) { return at.sparsity || has_free_scales(*at.scheme); }) == 0)
+    return "it takes integers with float activations, outside GGUF and MLX";
+  return shape_.sequences < 2 && settings_.stages.has(MethodStage::BlockTuning)
+             ? "it needs two windows"
+             : "";
+}
+
 StageReport Calibrator::report_of(MethodStage stage) const {
   const std::string name(kStageNames[static_cast<size_t>(stage)]);
   const auto kept = [&](const std::string& detail) {
@@ -58,12 +74,6 @@ StageReport Calibrator::report_of(MethodStage stage) const {
   };
   const auto not_run = [&](const std::string& reason) {
     return StageReport{name, "not run", reason};
-  };
-  const auto layers_that = [&](bool (*test)(const Layer&)) {
-    size_t count = 0;
-    for (const BlockJobs& jobs : layers_)
-      count += std::ranges::count_if(jobs, [&](const auto& at) { return test(at.second->layer); });
-    return count;
   };
   using enum MethodStage;
   if (settings_.without.has(stage)) return {name, "off", ""};
@@ -77,20 +87,19 @@ StageReport Calibrator::report_of(MethodStage stage) const {
                          ? "it needs a tokenizer, and must fill a window"
                          : "it goes with a --calibration file");
     case OwnText:
+      if (sample_.continued_sequences() == 0 && !final_stage_)
+        return not_run("all of the text is the model's own");
       return kept(
           count_of(sample_.continued_sequences(), "more window") +
           (final_stage_ ? fmt::format(", and {} for distilling", sample_.fresh_sequences()) : ""));
     case Sensitivity:
       return kept("from " + count_of(measured_part(shape_).sequences, "window"));
     case Annealing:
-      if (const size_t count = layers_that(can_be_annealed); count > 0)
-        return kept(count_of(count, "layer") + ", in each row where it loses less");
+      if (layers_that(can_be_annealed) > 0) return kept("in each row where it loses less");
       return not_run("it takes 6 bits or fewer, and no GGUF type");
     case BlockTuning:
-      if (layers_that([](const Layer& at) { return at.sparsity || has_free_scales(*at.scheme); }) ==
-          0)
-        return not_run("it takes integer weights with float activations");
-      if (shape_.sequences < 2) return not_run("it needs two windows");
+      if (const std::string reason = why_blocks_are_not_tuned(); !reason.empty())
+        return not_run(reason);
       if (!counts_) return kept("");
       return {
           name, counts_->helped > 0 ? "kept" : "dropped",
@@ -98,11 +107,14 @@ StageReport Calibrator::report_of(MethodStage stage) const {
     case Distilling:
       break;
   }
-  if (!final_stage_) return not_run("it takes two windows, and integers of 4 bits or fewer");
+  if (!final_stage_)
+    return not_run(sample_.asked_for_shape().sequences < 2
+                       ? "it needs two windows"
+                       : "it takes integers of 4 bits or fewer, outside GGUF and MLX");
   if (!counts_) return kept("");
   const auto [before, after] = final_result_;
   return {name, after < before ? "kept" : "dropped",
-          fmt::format("KL on unseen text from {:.3g} to {:.3g}", before, after)};
+          fmt::format("KL on unseen text from {:.4g} to {:.4g}", before, after)};
 }
 
 std::vector<StageReport> Calibrator::stages() const {

@@ -15,7 +15,7 @@ class SquaresPass {
   }
 
   SquaresPass(const Model& model, std::span<const int32_t> ids, size_t length)
-      : model_(model), store_(model), ops_(model.device(), Precision::Rough), length_(length) {
+      : model_(model), store_(model), ops_(model.device(), Precision::Fast), length_(length) {
     for (const std::vector<size_t>& batch : batches_of({ids.size() / length, length})) {
       batches_.emplace_back(model.embed(ids.subspan(batch[0] * length, batch.size() * length),
                                         {batch.size(), length}));

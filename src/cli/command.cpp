@@ -24,9 +24,8 @@ void Command::add_calibration_flags(CalibratedOptions& options) {
        {"--context", "N", "Tokens in each (512; 2048 on a GPU)", &options.context},
        {"--iters", "N", "Tuning steps for each block (32 for best)", &options.iters},
        {"--batch", "N", "Windows in each step (4 for best)", &options.batch},
-       {"--without", "STAGE",
-        "Turn off builtin-text, own-text, sensitivity, annealing, block-tuning or distilling",
-        &options.without},
+       {"--without", "LIST",
+        "Stages to turn off, as in own-text,annealing (a --dry-run lists them)", &options.without},
        {"--seed", "N", "For every random choice (0)", &options.seed}});
 }
 

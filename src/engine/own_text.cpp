@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/run.h"
 #include "base/user_cache.h"
@@ -38,10 +39,10 @@ std::vector<int32_t> opening_ids(const Model& model) {
 namespace {
 
 // Enough to set the subject and the manner, and little to repeat.
-Windows openings_of(const Model& model, const Windows& followed, size_t count, uint64_t seed) {
+Windows openings_of(const std::vector<int32_t>& start, const Windows& followed, size_t count,
+                    uint64_t seed) {
   constexpr size_t kMostTokens = 32;
-  const std::vector<int32_t> start = opening_ids(model);
-  if (followed.ids.empty()) return {start, start.size()};
+  if (followed.ids.empty()) return {{}, 1};
   // A start token stays in its place.
   const size_t kept = std::ranges::mismatch(start, followed.range(0, 1)).in1 - start.begin();
   const size_t taken = std::min(kMostTokens, ceil_div(followed.length, 8));
@@ -62,18 +63,23 @@ Windows openings_of(const Model& model, const Windows& followed, size_t count, u
 }  // namespace
 
 OwnText::OwnText(const Model& model, size_t count, size_t length, uint64_t seed,
-                 const Windows& followed)
+                 const Windows& followed, size_t following)
     : model_(model),
       count_(count),
       length_(length),
       seed_(seed),
-      openings_(openings_of(model, followed, count, seed)) {
+      start_(opening_ids(model)),
+      openings_(openings_of(start_, followed, following, seed)) {
   Fingerprint key;
-  key.add(fmt::format("{}", fmt::join(openings_.ids, " ")));
+  key.add(fmt::format("{};{}", fmt::join(start_, " "), fmt::join(openings_.ids, " ")));
   key.add(fmt::format("{} {} {} {}", version(), count, length, seed));
   key.add(model.source().checkpoint());
   if (model.device().is_gpu()) key.add("gpu");
   cache_name_ = "text/" + key.hex() + ".i32";
+}
+
+std::span<const int32_t> OwnText::opening_of(size_t window) const {
+  return window < openings_.count() ? openings_.range(window, 1) : start_;
 }
 
 // With either, a window's text is the same in any batch: up to 32 rows make a thin product.
@@ -131,14 +137,14 @@ Windows OwnText::windows(const Rehearsal& rehearsal, const RunOptions& run) cons
       std::vector<int32_t> tokens;
       for (size_t i = first; i < std::min(first + batching.at_once, count_); ++i) {
         Random& random = generators.emplace_back(derive_seed(seed_, i));
-        tokens.push_back(openings_.ids.empty() ? random.below(model_.vocabulary()) : 0);
+        tokens.push_back(opening_of(i).empty() ? random.below(model_.vocabulary()) : 0);
       }
       generator.start(tokens.size(), length_);
       for (size_t place = 0; place < length_; ++place) {
         if (place > 0) tokens = draw_tokens(model_, generator.step(tokens), 1, generators);
         for (size_t i = 0; i < tokens.size(); ++i) {
-          if (place < openings_.length)
-            tokens[i] = openings_.range((first + i) % openings_.count(), 1)[place];
+          if (const auto opening = opening_of(first + i); place < opening.size())
+            tokens[i] = opening[place];
           ids[(first + i) * length_ + place] = tokens[i];
         }
         meter.advance(tokens.size());
@@ -146,6 +152,7 @@ Windows OwnText::windows(const Rehearsal& rehearsal, const RunOptions& run) cons
     }
   }
   model_.device().release_idle_memory();
+  trim_heap();
   write_cached(cache_name_,
                {reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int32_t)},
                "the model's text", run);

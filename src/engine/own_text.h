@@ -19,9 +19,9 @@ std::vector<int32_t> opening_ids(const Model& model);
 // long as the checkpoint's files do not change.
 class OwnText {
  public:
-  // Given some windows of that length to follow, each starts with a piece of one of those.
+  // The first `following` windows start with a piece of one that is `followed`, of the same length.
   OwnText(const Model& model, size_t count, size_t length, uint64_t seed,
-          const Windows& followed = {});
+          const Windows& followed = {}, size_t following = 0);
 
   Cost cost(const Rehearsal& rehearsal) const;  // nothing, if the cache has it
   Windows windows(const Rehearsal& rehearsal, const RunOptions& run) const;
@@ -32,6 +32,7 @@ class OwnText {
     uint64_t weight_bytes;
   };
 
+  std::span<const int32_t> opening_of(size_t window) const;
   Precision precision() const;
   Cost step_cost(const Rehearsal& rehearsal, Batching batching, int steps) const;
   Batching choose_batching(const Rehearsal& rehearsal) const;
@@ -40,7 +41,8 @@ class OwnText {
   const Model& model_;
   size_t count_, length_;
   uint64_t seed_;
-  Windows openings_;  // which the windows take in turn; there may be none
+  std::vector<int32_t> start_;
+  Windows openings_;  // of the windows that follow others
   std::string cache_name_;
 };
 

@@ -266,8 +266,7 @@ FinalStage::Result Distiller::run(const PartialOutput& output, const RunOptions&
 std::unique_ptr<FinalStage> make_distiller(const Model& model, const std::vector<BlockJobs>& blocks,
                                            const CalibrationSet& sample) {
   ScaleStore store(model, blocks);
-  if (!model.has_head() || store.is_empty() || sample.asked_for_shape().sequences < 2)
-    return nullptr;
+  if (store.is_empty() || sample.fresh_sequences() == 0) return nullptr;
   return std::make_unique<Distiller>(model, std::move(store), sample);
 }
 

@@ -164,7 +164,6 @@ fs::path folder_with_room(uint64_t bytes) {
 // So that `gptq` and `best` share a measurement.
 Calibration without_own_text(Calibration settings) {
   settings.without.add(MethodStage::OwnText);
-  settings.without.add(MethodStage::Distilling);
   return settings;
 }
 

@@ -4,16 +4,12 @@
 
 namespace bitpress {
 
-bool ScaleStore::takes(const Job& job) {
-  return has_free_scales(*job.layer.scheme) && job.layer.scheme->bits <= 4;
-}
-
 ScaleStore::ScaleStore(const Model& model, const std::vector<BlockJobs>& blocks)
     : device_(model.device()) {
   for (const BlockJobs& jobs : blocks) {
     auto& of_block = offsets_.emplace_back();
     for (const auto& [module, job] : jobs) {
-      if (!takes(*job)) continue;
+      if (!can_be_distilled(job->layer)) continue;
       Tile row;
       row.reset(*job->layer.scheme, 1, job->layer.cols);
       const Offsets& offsets = of_block[module] = {job, row.groups, row.stride / sizeof(float),

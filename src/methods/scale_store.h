@@ -5,7 +5,8 @@
 namespace bitpress {
 
 // The compressed model's narrow layers, in files, while their scales are distilled: one file for
-// what stays as a method left it, and one for the state that each step changes.
+// what stays as a method left it, and one for the state that each step changes. Other
+// layers run with the source's weights.
 class ScaleStore {
  public:
   // A layer on the device.
@@ -27,9 +28,6 @@ class ScaleStore {
     Var weight;
   };
   using Layers = std::map<std::string, Loaded>;
-
-  // Wider layers lose too little to be worth the steps, and run with the source's weights.
-  static bool takes(const Job& job);
 
   ScaleStore(const Model& model, const std::vector<BlockJobs>& blocks);
 

@@ -33,7 +33,9 @@ void refuse_idle_flags(const CalibratedOptions& options, const Method& method, b
   refuse(options.lr.has_value(), "--lr", &Method::takes_lr);
 }
 
-StageSet read_without(const CalibratedOptions& options, const Method& method, const Json& recipe) {
+// A stage that the method lacks is an error only if the user chose both.
+StageSet read_without(const CalibratedOptions& options, const Method& method, const Json& recipe,
+                      bool is_picked_by_time) {
   std::vector<std::string> lists = options.without;
   if (lists.empty()) {
     for (const Json& name : member(recipe, "bitpress_without"))
@@ -53,8 +55,9 @@ StageSet read_without(const CalibratedOptions& options, const Method& method, co
       const auto stage = static_cast<MethodStage>(known - kStageNames.begin());
       if (method.stages.has(stage)) {
         without.add(stage);
-      } else if (!options.without.empty()) {
-        fail_usage("the method {} has no stage {}; leave that out of --without", method.name, name);
+      } else if (!options.without.empty() && !is_picked_by_time) {
+        fail_usage("{} --method {} has no stage {}; leave that out of --without", method.command,
+                   method.name, name);
       }
     }
   }
@@ -98,11 +101,15 @@ const Method& method_named(std::string_view command, std::string_view name,
 }
 
 std::optional<Calibration> read_calibration(const CalibratedOptions& options, const Method& method,
-                                            const Json& recipe, bool measures_cache) {
+                                            const Json& recipe, bool measures_cache,
+                                            bool is_picked_by_time) {
   const bool runs_model = method.needs_data() || measures_cache;
   refuse_idle_flags(options, method, runs_model);
   if (options.seed.value_or(0) < 0) fail_usage("--seed must not be negative");
-  const StageSet without = read_without(options, method, recipe);
+  const StageSet without = read_without(options, method, recipe, is_picked_by_time);
+  if (without.has(MethodStage::BlockTuning) && (options.iters || options.batch) &&
+      !is_picked_by_time)
+    fail_usage("--iters and --batch are for block-tuning; leave them out, or do not turn it off");
   if (!runs_model) return std::nullopt;
 
   Calibration settings{.file = options.calibration,

@@ -28,7 +28,8 @@ const Method& method_named(std::string_view command, std::string_view name,
 // Nothing for a run without data. `recipe` has AutoRound's settings, if any. A flag that the run
 // would ignore is refused.
 std::optional<Calibration> read_calibration(const CalibratedOptions& options, const Method& method,
-                                            const Json& recipe = {}, bool measures_cache = false);
+                                            const Json& recipe = {}, bool measures_cache = false,
+                                            bool is_picked_by_time = false);
 
 // Nothing without --avg-bits or --size. `request` must have its format.
 std::optional<Budget> read_budget(const QuantizeOptions& options, const Request& request);

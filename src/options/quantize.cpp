@@ -111,9 +111,10 @@ Request read_request(const QuantizeOptions& options) {
                   .group_size = options.group_size,
                   .asym = options.asym};
   request.imatrix = options.imatrix;
+  const bool is_timed = !options.time.empty() && options.method.empty();
   if (asks_for_gguf(options)) {
     request.method = &choose_method(options, request);
-    request.calibration = read_calibration(options, *request.method);
+    request.calibration = read_calibration(options, *request.method, {}, false, is_timed);
     read_gguf_options(options, request);
     return request;
   }
@@ -129,8 +130,9 @@ Request read_request(const QuantizeOptions& options) {
   const Json& settings = request.method == request.recipe_method && options.time.empty()
                              ? request.recipe.carried
                              : Json();
-  request.calibration = read_calibration(options, *request.method, settings,
-                                         request.fp8_kv_cache || has_static_inputs(request));
+  request.calibration =
+      read_calibration(options, *request.method, settings,
+                       request.fp8_kv_cache || has_static_inputs(request), is_timed);
   if (options.recipe.empty()) request.recipe.scheme = request.format->traits().scheme;
   if (request.recipe.format != request.format) request.recipe.carried = nullptr;
   request.names_group_size = options.group_size ||

@@ -130,11 +130,26 @@ def test_a_manifest_repeats_what_was_turned_off(bitpress, data, tiny_model, tmp_
     assert weights(out) == weights(first)
 
 
+def test_no_text_is_written_for_a_stage_that_cannot_run(bitpress, data, tiny_model, tmp_path, out):
+    flags = ("--method", "best", "--scheme", "NVFP4A16", "--without", "own-text", *data)
+    cache = tmp_path / "cache"
+    bitpress.with_env(XDG_CACHE_HOME=str(cache)).quantize(tiny_model("llama"), out, *flags)
+    assert not list(cache.rglob("*.i32"))
+
+
+def test_time_takes_the_stages_of_the_method_that_it_picks(bitpress, data, tiny_model, out):
+    flags = ("--time", "1h", "--without", "annealing", "--dry-run", *data)
+    summary = bitpress.quantize(tiny_model("llama"), out, *flags)
+    assert outcomes(summary)["annealing"] == "off"
+    assert summary["chosen_flags"].endswith(" --without annealing")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--method best --without rotation", 'no stage "rotation"; --without takes builtin-text'),
         ("--method gptq --without annealing", "gptq has no stage annealing"),
+        ("--method best --without block-tuning --iters 7", "are for block-tuning"),
         ("--without annealing", "search has no stage annealing"),
     ],
 )
