@@ -21,7 +21,7 @@ SWITCHES = {
     "skip_slide",
     "stream",
 }
-LISTS = {"ignore", "include", "more", "options"}
+LISTS = {"ignore", "include", "more", "options", "without"}
 
 
 def gather(arguments: dict[str, Any], shared: type) -> dict[str, Any]:

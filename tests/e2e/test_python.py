@@ -51,6 +51,15 @@ def test_calls_give_what_the_program_does(bitpress, llama, out, tmp_path):
     assert package.sparsify(llama, tmp_path / "c", skip_slide=True, dry_run=True).tensors
 
 
+def test_stages_can_be_turned_off(llama, out, tmp_path):
+    text = write_ids(tmp_path / "text.jsonl", random_windows(2, 16, vocabulary=256))
+    data = {"calibration": text, "samples": 2, "context": 16, "dry_run": True}
+    for without in ("annealing,own-text", ["annealing", "own-text"]):
+        stages = package.quantize(llama, out, method="best", without=without, **data).stages
+        off = [stage.name for stage in stages if stage.outcome == "off"]
+        assert off == ["own-text", "annealing"]
+
+
 def test_the_calls_for_gguf(llama, tmp_path):
     text = write_ids(tmp_path / "text.jsonl", random_windows(2, 16, vocabulary=256))
     imatrix, files = tmp_path / "imatrix.gguf", [tmp_path / "a.gguf", tmp_path / "b.gguf"]

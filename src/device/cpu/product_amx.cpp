@@ -264,9 +264,10 @@ class TiledProduct {
 // Linux lends the tiles only to a process that asks.
 bool is_permitted() {
   constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  constexpr unsigned kHasBf16Tiles = 1U << 22;
   std::array<unsigned, 4> id{};
   __get_cpuid_count(7, 0, id.data(), &id[1], &id[2], &id[3]);
-  return (id[3] & bit_AMX_BF16) != 0 && __builtin_cpu_supports("avx512bf16") &&
+  return (id[3] & kHasBf16Tiles) != 0 && __builtin_cpu_supports("avx512bf16") &&
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
