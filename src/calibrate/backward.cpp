@@ -89,8 +89,7 @@ void turn_back(WeightStore& store, HiddenStates& states, uint64_t seed, const Pa
 }  // namespace
 
 HiddenStates::Shape measured_part(HiddenStates::Shape shape) {
-  constexpr size_t kMostTokens = 16384;
-  shape.sequences = std::min(shape.sequences, ceil_div(kMostTokens, shape.length));
+  shape.sequences = std::min(shape.sequences, ceil_div(kMeasuredTokens, shape.length));
   shape.resident = false;
   shape.remembered = 0;
   return shape;

@@ -14,6 +14,7 @@ namespace bitpress {
 constexpr std::string_view kWeighing = "weighing layers";  // the stage
 
 // Every block's inputs lie on the disk at once, so not all the text is used.
+constexpr size_t kMeasuredTokens = 16384;
 HiddenStates::Shape measured_part(HiddenStates::Shape shape);
 uint64_t backward_disk_bytes(const Model& model, const HiddenStates::Shape& shape);
 

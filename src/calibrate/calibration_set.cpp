@@ -10,6 +10,9 @@ namespace bitpress {
 
 namespace {
 
+// The stages that fit more closely would fit the chance in less text than this.
+constexpr size_t kLeastWindows = 8;
+
 // Every start and every end of the result has about the same share of each part.
 Windows spread_together(std::initializer_list<Windows> parts, size_t length) {
   std::vector<std::pair<double, std::span<const int32_t>>> places;
@@ -50,7 +53,9 @@ CalibrationSet::CalibrationSet(const Rehearsal& rehearsal, const Calibration& se
   if (settings.runs(MethodStage::BuiltinText) && settings.text == Calibration::Text::File)
     add_builtin_text();
   if (model_.has_head()) {
-    if (settings.runs(MethodStage::OwnText)) continued_ = ceil_div(given_.count(), 2);
+    if (settings.runs(MethodStage::OwnText) && !given_.ids.empty())
+      continued_ =
+          std::max(ceil_div(asked_for_, 2), kLeastWindows - std::min(kLeastWindows, asked_for_));
     if (distils && asked_for_ >= 2)
       fresh_ = held_out(asked_for_) + (settings.runs(MethodStage::OwnText) ? asked_for_ / 2 : 0);
   }

@@ -21,7 +21,8 @@ struct OutputOrder {
   Tensor factor;         // empty if there is none
 };
 
-OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tensor& weight) {
+OutputOrder order_outputs(Device& device, const Tensor& sensitivity, size_t tokens,
+                          const Tensor& weight) {
   const Tensor costs = row_dots(device, weight, weight);
   device.run(costs.rows, kernels::Multiply{costs, costs, diagonal_of(sensitivity)});
   if (!std::isfinite(largest_in(device, costs))) return {};
@@ -29,7 +30,10 @@ OutputOrder order_outputs(Device& device, const Tensor& sensitivity, const Tenso
   OutputOrder order{rows, device.from_host(rows), device.from_host(places_in(rows))};
   // Heavy damping: an error that is handed on widens the range that the next rows must cover.
   const float usual = typical(device.to_host(diagonal_of(sensitivity)));
-  order.factor = damped_factor(device, sensitivity, order.rows, 1.1F, 0.1F * usual);
+  // From fewer tokens than usual, more of the links between outputs are chance.
+  const float thinness = std::max(1.0F / tokens - 1.0F / kMeasuredTokens, 0.0F) * weight.rows;
+  order.factor = damped_factor(device, sensitivity, order.rows, 1.1F + 4 * thinness,
+                               (0.1F + thinness) * usual);
   return order;
 }
 
@@ -71,8 +75,11 @@ Fitted fit_layer(const Block& block, const std::string& module, const Tensor& wa
   const bool rows_share_scales = scheme && scheme->block_rows > 1;
   if (block.sensitivity == nullptr || rows_share_scales) return fit(wanted, pruned);
   const Tensor sensitivity = block.sensitivity->of(block.index, module);
+  const HiddenStates::Shape measured = measured_part(block.wanted.shape());
   const OutputOrder order =
-      sensitivity ? order_outputs(block.device(), sensitivity, wanted) : OutputOrder();
+      sensitivity
+          ? order_outputs(block.device(), sensitivity, measured.sequences * measured.length, wanted)
+          : OutputOrder();
   return order.factor ? fit_in_turns(block.device(), order, wanted, pruned, fit)
                       : fit(wanted, pruned);
 }

@@ -52,6 +52,19 @@ def test_each_stage_changes_the_result_only_if_it_is_kept(bitpress, data, tiny_m
         assert (result != plain) == (told[stage] == "kept"), stage
 
 
+def test_best_loses_less_than_gptq_with_one_sample(bitpress, data, tiny_model, tmp_path, out):
+    source = tiny_model("llama")
+    unseen = write_ids(tmp_path / "unseen.jsonl", random_windows(16, 32, vocabulary=256, seed=1))
+
+    def loss(method):
+        flags = (*SCHEME, *data[:4], "--samples", 1, "--method", method, "--overwrite")
+        bitpress.quantize(source, out, *flags)
+        result = bitpress.json("eval", out, "--against", source, "--text", unseen, "--context", 32)
+        return result["kl_mean"]
+
+    assert loss("best") < loss("gptq")
+
+
 def test_the_built_in_text_guards_other_text(bitpress, data, tiny_model, tmp_path, out):
     source = tiny_model("llama")
     prose = tmp_path / "prose.txt"
